@@ -1,0 +1,12 @@
+"""Multimodal sequence fusion for Keras 3."""
+
+from keras_mmfusion import backend_choice  # noqa: F401  (must come before Keras loads)
+
+# isort: split
+from keras_mmfusion import data, interop, layers, zoo
+from keras_mmfusion.version import __version__
+from keras_mmfusion.workflows.evaluate import evaluate
+from keras_mmfusion.workflows.predict import predict
+from keras_mmfusion.workflows.train import train
+
+__all__ = ["__version__", "data", "evaluate", "interop", "layers", "predict", "train", "zoo"]

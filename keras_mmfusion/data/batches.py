@@ -1,0 +1,72 @@
+"""The batches of one split, as a Keras dataset."""
+
+from typing import TYPE_CHECKING
+
+import keras
+import numpy as np
+
+from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_buckets, length_table
+
+if TYPE_CHECKING:
+    from keras_mmfusion.data.dataset import Split
+
+
+class Batches(keras.utils.PyDataset):
+    """Yields (inputs with int32 masks, labels). See `Split.batches`.
+
+    Attributes:
+        epoch: The epoch that starts next. It and the seed decide the order.
+        shapes: The padded length of each stream, for each bucket.
+    """
+
+    def __init__(self, split: "Split", batch_size: int, shuffle: bool, seed: int) -> None:
+        super().__init__()
+        self.split = split
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+        self.seed = seed
+        self.epoch = 0
+        self._lengths = length_table(split.streams, split.spec.aligned)
+        self._buckets = length_buckets(self._lengths, batch_size)
+        self.shapes = [self._lengths[rows].max(axis=0) for rows in self._buckets]
+        self._plan = self._make_plan()
+        self._in_epoch = False
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        rows, steps = self._plan[index]
+        if not compiles_each_shape():
+            steps = self._lengths[rows].max(axis=0)
+        elif index == 0 and len(self) > 1 and not self._in_epoch and keras.backend.backend() == "tensorflow":
+            # TensorFlow looks at batches 0 and 1 beforehand, and fixes every axis on which they agree.
+            steps = steps + (steps == self._plan[1][1])
+        return assemble(self.split.streams, rows, steps), self.split.labels[rows]
+
+    def on_epoch_begin(self) -> None:
+        self._plan = self._make_plan()
+        self._in_epoch = True
+        self.epoch += 1
+
+    def on_epoch_end(self) -> None:
+        self._in_epoch = False
+
+    def _cut(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size)]
+
+    def _make_plan(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each batch's rows and padded lengths."""
+        if not self.shuffle:
+            shapes = [*self.shapes, self._lengths.max(axis=0)]
+            return [
+                (rows, next(shape for shape in shapes if (self._lengths[rows] <= shape).all()))
+                for rows in self._cut(np.arange(len(self.split)))
+            ]
+        random = np.random.default_rng([self.seed, self.epoch])
+        plan = [
+            (rows, shape)
+            for bucket, shape in zip(self._buckets, self.shapes, strict=True)
+            for rows in self._cut(random.permutation(bucket))
+        ]
+        return [plan[index] for index in random.permutation(len(plan))]

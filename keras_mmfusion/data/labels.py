@@ -1,0 +1,72 @@
+"""Works out the task from labels, and encodes them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_mmfusion import checks
+from keras_mmfusion.spec import TASKS
+
+MAX_CLASSES = 100_000
+
+
+class Labels(NamedTuple):
+    values: np.ndarray
+    task: str
+    num_outputs: int
+    class_names: tuple[str, ...] | None = None
+
+
+def column(what: str, values: Any, count: int) -> np.ndarray:
+    """One entry for each sample, none of them missing."""
+    if np.ndim(values) == 0 or len(values) != count:
+        raise ValueError(f"There are {count} samples, but {np.size(values)} {what}.")
+    # Checked item by item, because NumPy would turn a NaN among strings into the text "nan".
+    for row, item in enumerate(np.asarray(values, dtype=object).reshape(count, -1).tolist()):
+        if any(x is None or x != x or (isinstance(x, str) and not x.strip()) for x in item):
+            raise ValueError(f"The {what} have no value for sample {row}.")
+    array = np.asarray(np.asarray(values).tolist())
+    return np.char.decode(array) if array.dtype.kind == "S" else array
+
+
+def encode(labels: np.ndarray, task: str | None) -> Labels:
+    """Class indices [N] for classification. Otherwise float32: [N] for one target, or [N, outputs]."""
+    if labels.ndim > 1 and labels.size == len(labels):
+        labels = labels.reshape(-1)
+    if labels.ndim > 2:
+        raise ValueError(f"Labels must have shape [samples] or [samples, outputs], but have {labels.shape}.")
+    is_text = labels.dtype.kind == "U"
+    task = checks.one_of("task", task, TASKS) if task else _infer_task(labels)
+    if is_text and (task != "classification" or labels.ndim > 1):
+        raise ValueError(f"Text labels must be one class name a sample, but these are for {task}: {labels[0]}.")
+    if task != "classification":
+        return Labels(labels.astype("float32"), task, labels[0].size)
+    if is_text:
+        names, indices = np.unique(labels, return_inverse=True)
+        return Labels(indices, task, len(names), tuple(names.tolist()))
+    if labels.ndim == 2:
+        if not _is_one_hot(labels):
+            raise ValueError("For classification, rows of labels must be one-hot. Is the task 'multilabel'?")
+        return Labels(labels.argmax(axis=1), task, labels.shape[1])
+    # Labels that are out of range or not whole are left for `Spec.check_labels` to name.
+    return Labels(labels, task, int(np.clip(labels.max(), 1, MAX_CLASSES - 1)) + 1)
+
+
+def _is_one_hot(labels: np.ndarray) -> bool:
+    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+
+
+def _infer_task(labels: np.ndarray) -> str:
+    if labels.ndim == 2 and labels.dtype.kind != "U":
+        if _is_one_hot(labels):
+            return "classification"
+        return "multilabel" if np.isin(labels, (0, 1)).all() else "regression"
+    if labels.dtype.kind == "f":
+        return "regression"
+    if labels.dtype.kind in "iu" and (labels.min() < 0 or labels.max() >= 2 * len(np.unique(labels)) + 2):
+        raise ValueError(
+            f"Integer labels are class indices from 0, but these are out of range: {len(np.unique(labels))} "
+            f"values from {labels.min()} to {labels.max()}. Pass task='regression' if they are scores, or "
+            "turn them into strings if they name classes."
+        )
+    return "classification"

@@ -1,0 +1,123 @@
+"""Turns the arrays, lists and masks that users have into `Ragged` streams."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mmfusion.data.ragged import Ragged
+from keras_mmfusion.spec import mask_key
+
+
+def to_streams(
+    inputs: Any, masks: Mapping[str, Any] | None, aligned: bool, widths: Mapping[str, int] | None = None
+) -> tuple[dict[str, Ragged], bool]:
+    """Converts and checks every stream. `widths`, if known, lets a stream be missing from every sample.
+
+    Returns:
+        The streams, and whether any step was masked, missing, or short of its stream's longest sample.
+    """
+    if not isinstance(inputs, Mapping):
+        raise ValueError(f"Inputs must be a dict from stream name to samples, but are a {type(inputs).__name__}.")
+    masks = {**{name: inputs[mask_key(name)] for name in inputs if mask_key(name) in inputs}, **(masks or {})}
+    given = {name: value for name, value in inputs.items() if name not in map(mask_key, masks)}
+    if unknown := [name for name in masks if name not in given]:
+        raise ValueError(f"There are masks for {unknown}, but the streams are {list(given)}.")
+
+    widths = widths or {}
+    present = {name: _flatten(name, value, widths.get(name)) for name, value in given.items() if value is not None}
+    counts = {name: len(stream) for name, stream in present.items()}
+    if len(set(counts.values())) != 1:
+        raise ValueError(f"Streams must hold the same number of samples, but hold {counts or 'none'}.")
+    count = max(counts.values())
+    streams = {
+        name: present[name] if name in present else _flatten(name, [None] * count, widths.get(name)) for name in given
+    }
+    real = {name: _flat_mask(name, masks[name], streams[name]) for name in present if masks.get(name) is not None}
+    real = {name: mask for name, mask in real.items() if not mask.all()}
+    uneven = bool(real) or any(s.lengths.min() < max(s.lengths.max(), 1) for s in streams.values())
+    if aligned:
+        return _drop_shared_padding(streams, real), uneven
+    return {name: _keep(s, real[name]) if name in real else s for name, s in streams.items()}, uneven
+
+
+def _numbers(what: str, value: Any) -> np.ndarray:
+    try:
+        array = keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else np.asarray(value)
+        if array.dtype.kind in "USc":
+            raise ValueError(f"its dtype is {array.dtype}")
+        return array.astype("float32", copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} is not a regular array of real numbers: {error}") from error
+
+
+def _flatten(name: str, value: Any, width: int | None) -> Ragged:
+    if not hasattr(value, "shape") and not isinstance(value, list | tuple):
+        raise ValueError(f"Stream {name!r} must be an array or a list of samples, but is a {type(value).__name__}.")
+    if len(getattr(value, "shape", "list")) and len(value) == 0:
+        raise ValueError(f"Stream {name!r} holds no samples.")
+    if hasattr(value, "shape") and getattr(value, "dtype", None) != np.dtype(object):
+        array = _numbers(f"Stream {name!r}", value)
+        if array.ndim != 3 or width not in (None, array.shape[2]):
+            raise ValueError(
+                f"Stream {name!r} must have shape [samples, steps, {width or 'features'}], or be a list of "
+                f"[steps, {width or 'features'}] arrays, but has shape {array.shape}."
+            )
+        return Ragged.from_lengths(array.reshape(-1, array.shape[2]), np.full(len(array), array.shape[1]))
+
+    samples, lengths = [], np.zeros(len(value), "int64")
+    for row, item in enumerate(value):
+        sample = _numbers(f"Sample {row} of stream {name!r}", [] if item is None else item)
+        if sample.shape[:1] == (0,):
+            continue
+        width = width or (sample.shape[1] if sample.ndim == 2 else None)
+        if sample.shape[1:] != (width,):
+            raise ValueError(
+                f"Sample {row} of stream {name!r} must have shape [steps, {width or 'features'}], "
+                f"but has {sample.shape}."
+            )
+        samples.append(sample)
+        lengths[row] = len(sample)
+    if width is None:
+        raise ValueError(f"Stream {name!r} is missing from every sample.")
+    return Ragged.from_lengths(np.concatenate(samples or [np.zeros((0, width), "float32")]), lengths)
+
+
+def _flat_mask(name: str, mask: Any, stream: Ragged) -> np.ndarray:
+    if len(mask) != len(stream):
+        raise ValueError(f"The mask of stream {name!r} has {len(mask)} rows for {len(stream)} samples.")
+    rows = []
+    for row, (item, length) in enumerate(zip(mask, stream.lengths, strict=True)):
+        rows.append(np.ones(length) if item is None else _numbers(f"The mask of stream {name!r}", item))
+        if rows[-1].shape != (length,):
+            raise ValueError(
+                f"Row {row} of the mask of stream {name!r} must have shape ({length},), but has {rows[-1].shape}."
+            )
+    return np.concatenate(rows) != 0
+
+
+def _keep(stream: Ragged, keep: np.ndarray, real: np.ndarray | None = None) -> Ragged:
+    before = np.concatenate([[0], np.cumsum(keep)])
+    lengths = before[stream.starts + stream.lengths] - before[stream.starts]
+    holes = None if real is None or real[keep].all() else real[keep]
+    return Ragged.from_lengths(stream.values if keep.all() else stream.values[keep], lengths, holes)
+
+
+def _drop_shared_padding(streams: dict[str, Ragged], real: dict[str, np.ndarray]) -> dict[str, Ragged]:
+    """Drops the steps at which no stream is real. A step that only some streams lack stays, as a hole."""
+    steps = reduce(np.maximum, (stream.lengths for stream in streams.values()))
+    for name, stream in streams.items():
+        for row in np.flatnonzero((stream.lengths != steps) & (stream.lengths > 0))[:1]:
+            raise ValueError(
+                f"Aligned streams must have equal lengths, but in sample {row} stream {name!r} has "
+                f"{stream.lengths[row]} steps and another has {steps[row]}."
+            )
+    if not real:
+        return streams
+    present = {name: np.repeat(stream.lengths > 0, steps) for name, stream in streams.items()}
+    anywhere = np.zeros(steps.sum(), bool)
+    for name, where in present.items():
+        anywhere[where] |= real.get(name, True)
+    return {name: _keep(stream, anywhere[present[name]], real.get(name)) for name, stream in streams.items()}

@@ -1,0 +1,17 @@
+"""Writing files so that a crash leaves the old content or the new, never a part."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yields a scratch path of the same name, and moves it to `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+        scratch = Path(folder) / path.name
+        yield scratch
+        os.replace(scratch, path)

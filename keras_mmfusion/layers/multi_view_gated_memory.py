@@ -1,0 +1,135 @@
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_mmfusion import checks
+from keras_mmfusion.layers.base import MapLayer, Maps, Shape, dense, glorot, serializable
+from keras_mmfusion.ops.dropout import keep_mask
+from keras_mmfusion.ops.loops import scan
+from keras_mmfusion.ops.masks import Tensor
+from keras_mmfusion.ops.packed import Affine
+
+
+class _Recurrent(NamedTuple):
+    """The weights that one step needs."""
+
+    from_memory: Tensor | None
+    gates: Affine
+
+
+@serializable
+class MultiViewGatedMemory(MapLayer):
+    """MFN's memory, as a cell for `keras.layers.RNN` (Zadeh et al., 2018, arXiv:1802.00927).
+
+    With x the attended cell states, and every D being Dense, ReLU, dropout, Dense:
+
+        u_t = sigmoid(D_retain([x; u_(t-1)])) * u_(t-1) + sigmoid(D_update([x; u_(t-1)])) * tanh(D_proposal(x))
+
+    The output is the memory, which is also the only state. `keras.layers.RNN` skips masked steps.
+
+    Args:
+        units: The width of the memory.
+        hidden_units: The hidden width of the three networks, or one each for (proposal, retain, update).
+        dropout: The dropout rate on their hidden layers.
+        gates_see_memory: True follows the authors' code. False follows the paper, whose gates see x alone.
+
+    Example:
+        >>> memory = keras.layers.RNN(mmf.layers.MultiViewGatedMemory(units=64))
+        >>> tuple(memory(np.ones((2, 20, 96))).shape)
+        (2, 64)
+    """
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        hidden_units: int | Sequence[int] = 64,
+        dropout: float = 0.0,
+        gates_see_memory: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units = self.state_size = self.output_size = checks.positive("units", units)
+        sizes = hidden_units if isinstance(hidden_units, Sequence) else [hidden_units] * 3
+        if len(sizes) != 3:
+            raise ValueError(f"`hidden_units` must be one number or three, but is {hidden_units}.")
+        self.hidden_units = tuple(checks.positive("hidden_units", size) for size in sizes)
+        self.dropout = checks.rate("dropout", dropout)
+        self.gates_see_memory = checks.flag("gates_see_memory", gates_see_memory)
+
+    def build(self, input_shape: Shape) -> None:
+        proposal, retain, update = self.hidden_units
+        self.add_dense("hidden", input_shape[-1], proposal + retain + update)
+        self.add_dense("proposal", proposal, self.units)
+        self.add_dense("retain", retain, self.units)
+        self.add_dense("update", update, self.units)
+        if self.gates_see_memory:
+            shape = (self.units, retain + update)
+            self.memory_kernel = self.add_weight(shape, glorot(*shape), name="memory_kernel")
+
+    def _recurrent(self, maps: Maps) -> _Recurrent:
+        # A block-diagonal kernel gives both gates in one matmul.
+        retain, update = maps["retain"], maps["update"]
+        rows = [ops.pad(retain.kernel, [[0, 0], [0, self.units]]), ops.pad(update.kernel, [[0, 0], [self.units, 0]])]
+        gates = Affine(ops.concatenate(rows), ops.concatenate([retain.bias, update.bias]))
+        return _Recurrent(self.read(self.memory_kernel) if self.gates_see_memory else None, gates)
+
+    def _before_memory(self, x: Tensor, maps: Maps, seed: Any) -> list[Tensor]:
+        """All that does not depend on the memory: the proposal, the gates' input and, if seeded, their dropout."""
+        hidden, split = dense(x, maps["hidden"]), self.hidden_units[0]
+        proposal, rest = ops.relu(hidden[..., :split]), [hidden[..., split:]]
+        if seed is not None:
+            keep = keep_mask(ops.shape(hidden), self.dropout, seed, hidden.dtype)
+            proposal = proposal * keep[..., :split]
+            rest.append(keep[..., split:])
+        return [ops.tanh(dense(proposal, maps["proposal"])), *rest]
+
+    @staticmethod
+    def _step(weights: _Recurrent, memory: Tensor, proposal: Tensor, hidden: Tensor, keep: Tensor = None) -> Tensor:
+        if weights.from_memory is not None:
+            hidden = hidden + memory @ weights.from_memory
+        hidden = ops.relu(hidden) if keep is None else ops.relu(hidden) * keep
+        retain, update = ops.split(ops.sigmoid(hidden @ weights.gates.kernel + weights.gates.bias), 2, axis=-1)
+        return retain * memory + update * proposal
+
+    def call(self, inputs: Tensor, states: Any, training: bool | None = False) -> tuple[Tensor, list[Tensor]]:
+        maps, (memory,) = self.read_maps(), keras.tree.flatten(states)
+        # The RNN discards a masked step's result, but NaN in that step would still reach the gradients.
+        inputs = ops.where(ops.abs(inputs) < float("inf"), inputs, ops.zeros((), inputs.dtype))
+        seed = self._step_seed(inputs, memory) if training and self.dropout else None
+        memory = self._step(self._recurrent(maps), memory, *self._before_memory(inputs, maps, seed))
+        return memory, [memory]
+
+    def run(self, sequence: Tensor, mask: Tensor | None, memory: Tensor, training: bool | None) -> Tensor:
+        """The memory after [steps, batch, features], with only the gates left inside the loop."""
+        maps = self.read_maps()
+        weights = self._recurrent(maps)
+        inputs = self._before_memory(sequence, maps, self.seed_generator if training and self.dropout else None)
+        if mask is not None:
+            inputs.append(ops.expand_dims(ops.cast(mask, sequence.dtype), -1))
+
+        def step(state: list[Tensor], at_step: Sequence[Tensor]) -> list[Tensor]:
+            if mask is None:
+                return [self._step(weights, state[0], *at_step)]
+            return [ops.where(at_step[-1] > 0, self._step(weights, state[0], *at_step[:-1]), state[0])]
+
+        return scan(step, [memory], inputs)[0][0]
+
+    def _step_seed(self, inputs: Tensor, memory: Tensor) -> Any:
+        if keras.backend.backend() != "jax":
+            return self.seed_generator
+        # JAX cannot advance a seed inside the RNN's loop, so the step's own numbers vary it.
+        state = self.seed_generator.state.value
+        mass = sum(ops.sum(ops.abs(ops.cast(x, "float32"))) for x in (inputs, memory))
+        return state + ops.cast(ops.mod(mass * 4096, 2.0**24), state.dtype)
+
+    def get_initial_state(self, batch_size: Any = None) -> list[Tensor]:
+        if self.dropout and keras.backend.backend() == "jax":
+            self.seed_generator.next()
+        return [ops.zeros((batch_size, self.units), self.compute_dtype)]
+
+    def compute_output_shape(self, input_shape: Shape, states_shape: Any = None) -> Any:
+        shape = (input_shape[0], self.units)
+        return shape, [shape]

@@ -1,0 +1,122 @@
+"""Trains a zoo model with its tested recipe."""
+
+import json
+import os
+import platform
+import sys
+from dataclasses import asdict, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mmfusion import checks
+from keras_mmfusion.data.dataset import Dataset
+from keras_mmfusion.data.loading import load
+from keras_mmfusion.version import __version__
+from keras_mmfusion.workflows.run_folder import RunFolder
+from keras_mmfusion.workflows.supervisor import Supervisor
+from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.registry import Recipe, lookup
+
+
+def train(
+    name: str,
+    data: Dataset | str | os.PathLike[str],
+    *,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    patience: int | None = None,
+    seed: int = 0,
+    directory: str | os.PathLike[str] | None = None,
+    verbose: int | None = None,
+    **builder_options: Any,
+) -> FusionModel:
+    """Trains a model, and returns it with the weights of its best epoch on the validation split.
+
+    Args:
+        name: One of `zoo.list_models()`.
+        data: A dataset, or what `data.load` takes. Its test split is not used.
+        epochs, batch_size, learning_rate: The defaults are the model's own. The rate falls along a cosine.
+        patience: Stop after this many epochs without a better one.
+        seed: Seeds Python, NumPy and the backend, and so the weights, dropout and the batches.
+        directory: Where to keep `run.json`, a checkpoint after each epoch, and `model.keras`. The same call
+            resumes an interrupted run, or loads a finished one. Other data or settings are refused.
+        verbose: 0 is silent, 1 shows a progress bar, and 2 a line an epoch. The default suits the terminal.
+        **builder_options: For the model's builder. `strides` defaults to "auto" here.
+    """
+    entry = lookup(name)
+    data = load(data) if isinstance(data, str | os.PathLike) else data
+    if not isinstance(data, Dataset):
+        raise ValueError(f"Give a Dataset, from `mmf.data.from_arrays` or `load`, not a {type(data).__name__}.")
+    stated: dict[str, Any] = {"epochs": epochs, "batch_size": batch_size, "patience": patience}
+    stated = {key: checks.positive(key, value) for key, value in stated.items() if value is not None}
+    if learning_rate is not None:
+        stated["learning_rate"] = learning_rate
+    recipe = replace(entry.recipe, **stated)
+    if not builder_options.get("include_top", True):
+        raise ValueError("Training needs the model's top: leave out include_top=False.")
+    verbose = (1 if sys.stdout.isatty() else 2) if verbose is None else verbose
+
+    def say(message: str) -> None:
+        if verbose:
+            print(message, flush=True)
+
+    batches = data.train.batches(recipe.batch_size, seed=seed)
+    validation = data.valid.batches(recipe.batch_size)
+    keras.utils.set_random_seed(seed)
+    model = entry.builder(data, learning_rate=recipe.learning_rate, **{"strides": "auto", **builder_options})
+    model.check_batches(batches)
+    record = _record(name, model, recipe, seed, data)
+    folder = None if directory is None else RunFolder(Path(directory))
+    if folder:
+        folder.claim(record)
+        if folder.model.exists():
+            say(f"This run has finished already: loading '{folder.model}'.")
+            return keras.saving.load_model(folder.model)
+
+    say(f"Training {name} ({model.count_params():,} parameters) with {keras.backend.backend()} on {data}.")
+    if "strides" not in builder_options and max(model.strides) > 1:
+        strides = dict(zip(data.spec.streams, model.strides, strict=True))
+        say(f"The streams are long, so the strides are {strides}. Set strides=1 to keep every step.")
+    supervisor = Supervisor(model, recipe, batches, folder, say)
+    if not supervisor.done:
+        model.fit(
+            batches,
+            validation_data=validation,
+            initial_epoch=len(supervisor.history),
+            epochs=recipe.epochs,
+            shuffle=False,  # the batches shuffle themselves, by an epoch number that survives resuming
+            callbacks=[supervisor],
+            verbose=verbose,
+        )
+    model.set_weights(supervisor.best_weights)
+    model.optimizer.learning_rate = recipe.learning_rate  # so that a later `fit` does not start near zero
+    say(f"Keeping epoch {supervisor.best_epoch} of {len(supervisor.history)}, the best on the validation split.")
+    record |= {"best_epoch": supervisor.best_epoch, "history": supervisor.history}
+    model.training_record = record
+    if folder:
+        folder.finish(model, record)
+    return model
+
+
+def _record(name: str, model: FusionModel, recipe: Recipe, seed: int, data: Dataset) -> dict[str, Any]:
+    backend = keras.backend.backend()
+    options = {key: value for key, value in model.get_config().items() if key not in ("name", "training_record")}
+    accumulation = {"gradient_accumulation_steps": model.optimizer.gradient_accumulation_steps}
+    record = {
+        "settings": {"model": name, "seed": seed, "backend": backend, **asdict(recipe), **accumulation, **options},
+        "data_hash": data.fingerprint(),
+        "versions": {
+            "keras_mmfusion": __version__,
+            "keras": keras.__version__,
+            backend: import_module(backend).__version__,
+            "numpy": np.__version__,
+            "python": platform.python_version(),
+        },
+    }
+    # As it will be read back: tuples become lists, and NumPy's numbers Python's.
+    return json.loads(json.dumps(record, default=lambda value: value.item()))

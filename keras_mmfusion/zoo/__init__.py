@@ -1,0 +1,18 @@
+"""The models. Each builder takes a dataset, or a dict of stream widths, and returns a compiled model."""
+
+from typing import Any
+
+from keras_mmfusion.zoo import models  # noqa: F401  (fills the registry)
+from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.models.gramformer import gramformer
+from keras_mmfusion.zoo.models.mfn import mfn
+from keras_mmfusion.zoo.models.mult import mult
+from keras_mmfusion.zoo.registry import list_models, lookup
+
+__all__ = ["FusionModel", "gramformer", "list_models", "mfn", "mult"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in list_models():
+        raise AttributeError(f"The zoo has no {name!r}. Its models are {list_models()}.")
+    return lookup(name).builder

@@ -1,0 +1,76 @@
+"""From a dataset or stream widths to a compiled model: what every builder does."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, TypeVar
+
+import keras
+
+from keras_mmfusion.data.dataset import Dataset
+from keras_mmfusion.layers.base import constructor_arguments
+from keras_mmfusion.spec import Spec
+from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.guarded_model import LOSSES
+
+Data = Dataset | Mapping[str, int] | None
+DEFAULT_STREAMS = {"text": 300, "audio": 74, "vision": 35}
+_CLIP_NORM = 0.8
+_Model = TypeVar("_Model", bound=FusionModel)
+
+
+def build(
+    cls: type[_Model],
+    data: Data,
+    *,
+    task: str | None = None,
+    num_outputs: int | None = None,
+    class_names: Sequence[str] | None = None,
+    aligned: bool | None = None,
+    learning_rate: float = 1e-3,
+    gradient_accumulation_steps: int | None = None,
+    **options: Any,
+) -> _Model:
+    """Builds a model, fits its scaling if there is a training split, and compiles it if it has a top."""
+    own = [name for name, p in inspect.signature(build).parameters.items() if p.kind == p.KEYWORD_ONLY]
+    known = {*constructor_arguments(cls), *own, "name", "dtype"} - {"spec"}
+    if unknown := sorted(set(options) - known):
+        raise ValueError(f"{cls.__name__} has no option {unknown}. Its options are {sorted(known)}.")
+    if not isinstance(learning_rate, Real) or not learning_rate > 0:
+        raise ValueError(f"`learning_rate` must be a positive number, but is {learning_rate!r}.")
+    names = None if class_names is None else tuple(class_names)
+    stated = {"task": task, "num_outputs": num_outputs, "class_names": names, "aligned": aligned}
+    model = cls(_spec_for(data, {key: value for key, value in stated.items() if value is not None}), **options)
+    if isinstance(data, Dataset):
+        model.adapt(data.train)
+    if model.include_top:
+        optimizer = keras.optimizers.Adam(
+            float(learning_rate),
+            global_clipnorm=_CLIP_NORM,
+            gradient_accumulation_steps=None if gradient_accumulation_steps == 1 else gradient_accumulation_steps,
+        )
+        task = model.spec.task
+        model.compile(optimizer, LOSSES[task], metrics=_metrics(task), jit_compile=model.default_jit_compile())
+    return model
+
+
+def _spec_for(data: Data, stated: dict[str, Any]) -> Spec:
+    if isinstance(data, Dataset):
+        for key in ("task", "num_outputs"):
+            if stated.get(key, found := getattr(data.spec, key)) != found:
+                raise ValueError(
+                    f"`{key}` is {stated[key]!r}, but the data's is {found!r}. Set the task when you load the data."
+                )
+        return replace(data.spec, **stated)
+    if data is not None and not isinstance(data, Mapping):
+        raise ValueError(f"Give a Dataset, or a dict from stream name to width, not a {type(data).__name__}.")
+    if "class_names" in stated:
+        stated = {"task": "classification", "num_outputs": len(stated["class_names"]), **stated}
+    return Spec(dict(DEFAULT_STREAMS if data is None else data), **stated)
+
+
+def _metrics(task: str) -> list[keras.Metric]:
+    if task == "classification":
+        return [keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
+    return [keras.metrics.BinaryAccuracy(name="accuracy")] if task == "multilabel" else []

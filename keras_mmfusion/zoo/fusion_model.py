@@ -1,0 +1,183 @@
+"""The base of every zoo model. It keeps the contract, so that a model only has to fuse clean streams."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from keras_mmfusion import checks
+from keras_mmfusion.data.dataset import Split
+from keras_mmfusion.layers.base import constructor_arguments
+from keras_mmfusion.ops.masks import Stream, Tensor
+from keras_mmfusion.spec import Spec
+from keras_mmfusion.zoo.guarded_model import GuardedModel
+from keras_mmfusion.zoo.head import Head
+from keras_mmfusion.zoo.memory import check_fits
+from keras_mmfusion.zoo.stem import Stem
+
+FORMAT_VERSION = 1
+PerStream = int | Mapping[str, int] | Sequence[int]
+
+
+class FusionModel(GuardedModel):
+    """Takes a dict of streams [batch, steps, features], each with an optional `<name>_mask` [batch, steps].
+
+    Args:
+        spec: The streams and the task. Builders make it from their first argument.
+        kernel_size: The steps that each stream's first convolution sees: one number, or a dict by stream.
+        strides: That convolution's stride, in the same form; or "auto", which shortens very long streams.
+        conv_padding: "same", or "valid" to keep only whole windows.
+        align: How a model that needs a common step axis gets one. "resample" is linear interpolation.
+        movement: Whether the model also sees how much each feature changes from step to step. In sensor data
+            that change is often small beside the differences between people, and says more.
+        stream_dropout: The rate at which training hides a whole stream of a sample.
+        offset_noise: Training shifts each feature of a sample by a random constant, of this many standard
+            deviations. It stands for the differences between people and between sensors.
+        include_top: If False, the model returns the fused vector.
+        padding_is_data: True for imported weights that were trained on unmasked padding. Such a model
+            refuses datasets whose padding was removed.
+
+    Attributes:
+        training_record: What `mmf.train` recorded, or None. It is saved with the model.
+    """
+
+    # strides="auto" brings a stream that is usually longer than the first down to at most the second.
+    long_stream = 100
+    strided_length = 64
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        kernel_size: PerStream = 1,
+        strides: PerStream | str = 1,
+        conv_padding: str = "same",
+        align: str = "resample",
+        movement: bool = True,
+        stream_dropout: float = 0.3,
+        offset_noise: float = 0.5,
+        include_top: bool = True,
+        padding_is_data: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        # Raw values are scaled in float32 before mixed precision rounds them.
+        super().__init__(**{**kwargs, "autocast": False})
+        if len(spec.streams) < 2:
+            raise ValueError(f"{type(self).__name__} fuses two or more streams, but got {list(spec.streams)}.")
+        self.spec = spec
+        self.kernel_size = spec.per_stream("kernel_size", kernel_size)
+        self.strides = self._auto_strides() if strides == "auto" else spec.per_stream("strides", strides)
+        if spec.aligned and len(set(self.strides)) > 1:
+            raise ValueError(f"Aligned streams share one stride, but `strides` is {strides}.")
+        self.conv_padding = checks.one_of("conv_padding", conv_padding, ("same", "valid"))
+        self.align = checks.one_of("align", align, ("resample",))
+        self.movement = checks.flag("movement", movement)
+        self.stream_dropout = checks.rate("stream_dropout", stream_dropout)
+        self.offset_noise = checks.non_negative("offset_noise", offset_noise)
+        self.include_top = checks.flag("include_top", include_top)
+        self.padding_is_data = checks.flag("padding_is_data", padding_is_data)
+        self.training_record: dict[str, Any] | None = None
+        options = {name: getattr(self, name) for name in constructor_arguments(Stem)}
+        self.stem = Stem(**options, **self.part("stem"))
+
+    def _auto_strides(self) -> tuple[int, ...]:
+        lengths = self.spec.lengths or (1,) * len(self.spec.streams)
+        strides = tuple(-(-n // self.strided_length) if n > self.long_stream else 1 for n in lengths)
+        return (max(strides),) * len(strides) if self.spec.aligned else strides
+
+    def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
+        """From the stem's streams, with real steps in front and zeros in the padding, to [batch, fused width]."""
+        raise NotImplementedError
+
+    def activations(self, lengths: list[int]) -> int:
+        """About how many numbers training keeps for one sample, given the lengths after the strides."""
+        raise NotImplementedError
+
+    def default_jit_compile(self) -> bool | str:
+        return "auto"
+
+    def part(self, name: str) -> dict[str, Any]:
+        """The arguments that every sublayer needs."""
+        return {"name": name, "dtype": self.dtype_policy}
+
+    def finish(self, fused_width: int, dropout: float, hidden_units: int | None = None) -> None:
+        """Adds the head. A model's constructor ends with this."""
+        self.fused_width = fused_width
+        if self.include_top:
+            self.head = Head(self.spec, fused_width, hidden_units, dropout, **self.part("head"))
+        self.built = True
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> Tensor:
+        self.spec.check_inputs(inputs)
+        fused = self.fuse(self.stem.prepare(inputs, training), training)
+        return self.head.score(fused, training) if self.include_top else fused
+
+    def compute_output_spec(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> keras.KerasTensor:
+        self.spec.check_inputs(inputs)
+        batch = next(iter(inputs.values())).shape[0]
+        if self.include_top:
+            return keras.KerasTensor((batch, self.spec.num_outputs), "float32")
+        return keras.KerasTensor((batch, self.fused_width), self.compute_dtype)
+
+    def adapt(self, split: Split) -> None:
+        """Fits the scaling of the inputs, and of regression targets, to a training split."""
+        self.check_split(split.require_samples(), labels=self.include_top)
+        self.stem.adapt(split.streams)
+        if self.include_top:
+            self.head.adapt(split.labels)
+
+    def check_split(self, split: Split, labels: bool = True) -> None:
+        ours, theirs = self.spec, split.spec
+        ours.check_keys(theirs.streams)
+        for name, width in ours.streams.items():
+            if theirs.streams[name] != width:
+                raise ValueError(f"Stream {name!r} must be {width} wide, but is {theirs.streams[name]} in the data.")
+        if ours.aligned and not theirs.aligned:
+            raise ValueError("The model takes aligned streams. Load the data with aligned=True.")
+        self.check_padding(split.uneven)
+        if not labels:
+            return
+        fewer_classes = ours.task == "classification" and theirs.num_outputs < ours.num_outputs
+        if ours.task != theirs.task or not (ours.num_outputs == theirs.num_outputs or fewer_classes):
+            raise ValueError(
+                f"The model is for {ours.task} with {ours.num_outputs} outputs, but the labels are out of its "
+                f"range: they are for {theirs.task} with {theirs.num_outputs}."
+            )
+        if ours.class_names and theirs.class_names and ours.class_names[: theirs.num_outputs] != theirs.class_names:
+            raise ValueError(
+                f"The model's classes are {list(ours.class_names)}, but the data's are {list(theirs.class_names)}. "
+                "Give the data the model's `class_names`."
+            )
+
+    def check_padding(self, uneven: bool) -> None:
+        if uneven and self.padding_is_data:
+            raise ValueError(
+                "These imported weights were trained with padding as data, and this data is masked or ragged, "
+                "which would change their results. Give the arrays padded as the original had them, with no masks "
+                "(for a folder: keep_padding=True); or import with padding_is_data=False to fine-tune with masks."
+            )
+
+    def check_memory(self, batch_size: int, lengths: Mapping[str, int]) -> None:
+        check_fits(self.activations, batch_size, {name: lengths[name] for name in self.spec.streams}, self.strides)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in constructor_arguments(type(self))},
+            "spec": self.spec.to_config(),
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
+            "format_version": FORMAT_VERSION,
+            "training_record": self.training_record,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FusionModel":
+        config = keras.saving.deserialize_keras_object(dict(config))
+        if (version := config.pop("format_version")) > FORMAT_VERSION:
+            raise ValueError(f"This model has format {version}, which needs a newer keras_mmfusion.")
+        record, trainable = config.pop("training_record"), config.pop("trainable")
+        model = cls(Spec.from_config(config.pop("spec")), **config)
+        model.training_record = record
+        model.trainable = trainable
+        return model

@@ -1,0 +1,102 @@
+"""A Keras model that checks its data before a loop starts, and outlives an error inside one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mmfusion.data.batches import Batches
+from keras_mmfusion.data.dataset import Dataset, Split
+from keras_mmfusion.spec import Spec
+
+# Labels are checked only under these losses: a user's own may take labels of another form.
+LOSSES = {
+    "regression": "mean_absolute_error",
+    "classification": "sparse_categorical_crossentropy",
+    "multilabel": "binary_crossentropy",
+}
+
+
+class GuardedModel(keras.Model):
+    spec: Spec
+
+    def check_split(self, split: Split, labels: bool = True) -> None:
+        """Raises if the model cannot read this split's streams or, with `labels`, means other things by them."""
+        raise NotImplementedError
+
+    def check_memory(self, batch_size: int, lengths: Mapping[str, int]) -> None:
+        """Raises if training on batches of this shape cannot fit."""
+        raise NotImplementedError
+
+    def check_batches(self, batches: Batches) -> None:
+        for shape in reversed(batches.shapes):
+            lengths = dict(zip(batches.split.streams, shape.tolist(), strict=True))
+            self.check_memory(min(batches.batch_size, len(batches.split)), lengths)
+
+    def _check(self, x: Any, y: Any = None, labels: bool = True) -> None:
+        """Other kinds of data, such as generators, are checked by `call` when they are traced."""
+        if isinstance(x, Dataset | Split):
+            raise ValueError("Pass a split's batches, such as `data.train.batches(32)`, or use `mmf.train`.")
+        if isinstance(x, Batches):
+            self.check_split(x.split, labels)
+        elif isinstance(x, Mapping | list | tuple) or hasattr(x, "shape"):
+            self.spec.check_inputs(x)
+        if hasattr(y, "shape") and self.compiled and self.loss == LOSSES[self.spec.task]:
+            self.spec.check_labels(keras.ops.convert_to_numpy(y) if keras.ops.is_tensor(y) else np.asarray(y))
+
+    @contextmanager
+    def _keeping_weights(self) -> Iterator[None]:
+        """On JAX, Keras's loops take the values out of the variables, and an error leaves them out."""
+        if keras.backend.backend() != "jax":
+            yield
+            return
+        optimizer = getattr(self, "optimizer", None)
+        variables = [*self.variables, *self.metrics_variables, *getattr(optimizer, "variables", [])]
+        before = [variable.value for variable in variables]
+        try:
+            yield
+        except BaseException:
+            if any(value.is_deleted() for value in before):
+                (getattr(self, "state_sync", None) or self.jax_state_sync)()
+            else:
+                for variable, value in zip(variables, before, strict=True):
+                    variable.assign(value)
+            raise
+
+    def fit(self, x: Any = None, y: Any = None, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        self._check(x, y)
+        validation = kwargs.get("validation_data")
+        self._check(*(validation[:2] if isinstance(validation, list | tuple) else [validation]))
+        if isinstance(x, Batches):
+            self.check_batches(x)
+        elif isinstance(x, Mapping):
+            rows = min(batch_size or 32, len(next(iter(x.values()))))
+            self.check_memory(rows, {name: x[name].shape[1] for name in self.spec.streams})
+        with self._keeping_weights():
+            return super().fit(x, y, batch_size, *args, **kwargs)
+
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._check(x, y)
+        with self._keeping_weights():
+            return super().evaluate(x, y, *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check(x, labels=False)
+        if isinstance(x, Batches) and x.shuffle:
+            x = x.split.batches(x.batch_size, shuffle=False)  # so that rows match `split.labels`
+        with self._keeping_weights():
+            return super().predict(x, *args, **kwargs)
+
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._check(x, y)
+        return super().train_on_batch(x, y, *args, **kwargs)
+
+    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._check(x, y)
+        return super().test_on_batch(x, y, *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        self._check(x)
+        return super().predict_on_batch(x)

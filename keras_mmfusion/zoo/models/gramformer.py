@@ -1,0 +1,99 @@
+"""GRAMformer (Cicchetti, Grassucci and Comminiello, 2026, arXiv:2606.06249)."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_mmfusion import checks
+from keras_mmfusion.layers.attention_base import check_heads
+from keras_mmfusion.layers.base import serializable
+from keras_mmfusion.layers.transformer_base import POOLINGS
+from keras_mmfusion.layers.volumetric_transformer import VolumetricTransformer
+from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step
+from keras_mmfusion.ops.packed import pack
+from keras_mmfusion.ops.timing import resample
+from keras_mmfusion.spec import Spec
+from keras_mmfusion.zoo.building import Data, build
+from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.projection import Projection
+from keras_mmfusion.zoo.registry import Recipe, register
+
+
+@serializable
+class GRAMformer(FusionModel):
+    """One stream attends to all the others at once, so the cost grows linearly with their number.
+
+    The encoder is the authors'. The stem, the alignment of the sources and the read-out are ours.
+
+    Args:
+        query: The name of the stream that attends. The default is the first.
+        beta, method: As for `VolumetricAttention`.
+        width, depth, num_heads, dropout, attention_dropout, embedding_dropout, output_dropout, pooling: As for
+            `MulT`. The head width, `width / num_heads`, must be at least the number of streams.
+        **kwargs: See `FusionModel`.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        query: str | None = None,
+        beta: float = 1.5,
+        method: str = "factored",
+        width: int = 64,
+        depth: int = 2,
+        num_heads: int = 4,
+        dropout: float = 0.1,
+        attention_dropout: float = 0.0,
+        embedding_dropout: float = 0.1,
+        output_dropout: float = 0.1,
+        pooling: str = "mean",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(spec, **kwargs)
+        check_heads(width, num_heads)
+        self.query = next(iter(spec.streams)) if query is None else checks.one_of("query", query, spec.streams)
+        self.beta = beta
+        self.method = method
+        self.width = width
+        self.depth = depth
+        self.num_heads = num_heads
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
+        self.embedding_dropout = embedding_dropout
+        self.output_dropout = checks.rate("output_dropout", output_dropout)
+        self.pooling = checks.one_of("pooling", pooling, POOLINGS)
+
+        self.projection = Projection(self.stem.widths, width, **self.part("projection"))
+        self.encoder = VolumetricTransformer(
+            num_heads,
+            beta=beta,
+            method=method,
+            depth=depth,
+            dropout=dropout,
+            attention_dropout=attention_dropout,
+            embedding_dropout=embedding_dropout,
+            **self.part("encoder"),
+        )
+        self.encoder.build((None, None, width), [(None, None, width)] * (len(spec.streams) - 1))
+        self.finish(width, output_dropout)
+
+    def _query_and_sources(self, items: list[Any]) -> tuple[Any, list[Any]]:
+        index = list(self.spec.streams).index(self.query)
+        return items[index], items[:index] + items[index + 1 :]
+
+    def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
+        query, sources = self._query_and_sources(self.projection.project(streams))
+        sources = sources if self.spec.aligned else resample(sources)
+        summary = self.encoder.encode(pack([at_least_one_step(query)]), pack(sources), training, pooling=self.pooling)
+        return ops.transpose(ops.squeeze(summary, 0), (1, 0))
+
+    def activations(self, lengths: list[int]) -> int:
+        queries, sources = self._query_and_sources(lengths)
+        return self.encoder.activations(queries, max(sources)) * (4 + len(sources)) // 3
+
+
+@register(Recipe())
+def gramformer(data: Data = None, **options: Any) -> GRAMformer:
+    """Builds a compiled `GRAMformer` for a dataset, or for a dict of stream widths."""
+    return build(GRAMformer, data, **options)

@@ -1,0 +1,115 @@
+"""MFN, the Memory Fusion Network (Zadeh et al., AAAI 2018, arXiv:1802.00927)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mmfusion import checks
+from keras_mmfusion.layers.base import serializable
+from keras_mmfusion.layers.delta_memory_attention import DeltaMemoryAttention
+from keras_mmfusion.layers.multi_view_gated_memory import MultiViewGatedMemory
+from keras_mmfusion.layers.parallel_lstms import ParallelLSTMs
+from keras_mmfusion.ops.masks import Stream, Tensor, union
+from keras_mmfusion.ops.timing import resample
+from keras_mmfusion.spec import Spec
+from keras_mmfusion.zoo.building import Data, build
+from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
+from keras_mmfusion.zoo.registry import Recipe, register
+
+
+@serializable
+class MFN(FusionModel):
+    """An LSTM for each stream, and a gated memory of the attended changes in their cell states.
+
+    Args:
+        width: The units of each stream's LSTM: one number, or a dict by stream.
+        memory_units: The width of the memory.
+        hidden_units: The hidden width of the small networks: one number, or one each for
+            (attention, proposal, retain gate, update gate, head).
+        dropout: The dropout rate on those hidden layers.
+        delta: If False, the attention sees only the current cell states.
+        memory: If False, there is no attention and no memory: only the LSTMs.
+        gates_see_memory: As for `MultiViewGatedMemory`.
+        **kwargs: See `FusionModel`.
+    """
+
+    # An LSTM learns best from fewer steps than attention can take.
+    long_stream = 40
+    strided_length = 20
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        width: PerStream = 32,
+        memory_units: int = 64,
+        hidden_units: int | Sequence[int] = 64,
+        dropout: float = 0.2,
+        delta: bool = True,
+        memory: bool = True,
+        gates_see_memory: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(spec, **kwargs)
+        sizes = hidden_units if isinstance(hidden_units, Sequence) else [hidden_units] * 5
+        if len(sizes) != 5:
+            raise ValueError(f"`hidden_units` must be one number or five, but is {hidden_units}.")
+        self.width = spec.per_stream("width", width, default=32)
+        self.memory_units = checks.positive("memory_units", memory_units)
+        self.hidden_units = tuple(checks.positive("hidden_units", size) for size in sizes)
+        self.dropout = checks.rate("dropout", dropout)
+        self.delta = delta
+        self.memory = checks.flag("memory", memory)
+        self.gates_see_memory = gates_see_memory
+
+        self.lstms = ParallelLSTMs(self.width, **self.part("lstms"))
+        self.lstms.build([(None, None, size) for size in self.stem.widths])
+        cells = (None, None, sum(self.width))
+        if memory:
+            self.attention = DeltaMemoryAttention(sizes[0], dropout=dropout, delta=delta, **self.part("attention"))
+            self.attention.build(cells)
+            self.cell = MultiViewGatedMemory(
+                memory_units,
+                hidden_units=sizes[1:4],
+                dropout=dropout,
+                gates_see_memory=gates_see_memory,
+                **self.part("memory"),
+            )
+            self.cell.build(self.attention.compute_output_shape(cells)[1:])
+        self.finish(sum(self.width) + (memory_units if memory else 0), dropout, sizes[4])
+
+    def initial_state(self, batch: Tensor) -> list[Tensor]:
+        """The LSTMs' cell and hidden states and, if there is one, the memory."""
+        memory = [ops.zeros((batch, self.memory_units), self.compute_dtype)] if self.memory else []
+        return [*self.lstms.initial_state(batch), *memory]
+
+    def advance(self, streams: list[Stream], state: list[Tensor], training: bool | None) -> tuple[Tensor, list[Tensor]]:
+        """Runs aligned streams on from a state. Returns the fused vector and the new state."""
+        # The LSTMs never read the memory, so all between the two loops runs over every step at once.
+        cells, hidden, lstm_state = self.lstms.run(streams, state[:2])
+        if not self.memory:
+            return hidden, lstm_state
+        attended, _ = self.attention.attend(cells[:-1], cells[1:], training)
+        real = union([stream.mask for stream in streams])
+        memory = self.cell.run(attended, None if real is None else ops.transpose(real, (1, 0)), state[2], training)
+        return ops.concatenate([hidden, memory], axis=-1), [*lstm_state, memory]
+
+    def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
+        streams = streams if self.spec.aligned else resample(streams)
+        return self.advance(streams, self.initial_state(ops.shape(streams[0].values)[0]), training)[0]
+
+    def activations(self, lengths: list[int]) -> int:
+        per_step = 3 * sum(self.stem.widths) + 40 * len(self.width) * max(self.width) + 12 * self.memory_units
+        return max(lengths) * per_step
+
+    def default_jit_compile(self) -> bool | str:
+        # Without XLA, TensorFlow spends its time dispatching the loops' small operations.
+        return keras.backend.backend() != "torch"
+
+
+@register(Recipe(learning_rate=6e-3))
+def mfn(data: Data = None, **options: Any) -> MFN:
+    """Builds a compiled `MFN` for a dataset, or for a dict of stream widths."""
+    return build(MFN, data, **options)

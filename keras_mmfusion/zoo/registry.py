@@ -1,0 +1,46 @@
+"""The models by name, each with its builder and training recipe."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from keras_mmfusion import checks
+
+_Builder = TypeVar("_Builder", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How `mmf.train` trains a model by default."""
+
+    epochs: int = 20
+    batch_size: int = 32
+    learning_rate: float = 2e-3
+    patience: int = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    builder: Callable[..., Any]
+    recipe: Recipe
+
+
+_ENTRIES: dict[str, Entry] = {}
+
+
+def register(recipe: Recipe) -> Callable[[_Builder], _Builder]:
+    """Registers a builder under its function's name."""
+
+    def decorate(builder: _Builder) -> _Builder:
+        _ENTRIES[builder.__name__] = Entry(builder, recipe)
+        return builder
+
+    return decorate
+
+
+def list_models() -> list[str]:
+    return sorted(_ENTRIES)
+
+
+def lookup(name: str) -> Entry:
+    return _ENTRIES[checks.one_of("model", name, list_models())]

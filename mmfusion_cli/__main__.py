@@ -1,0 +1,3 @@
+from mmfusion_cli.main import main
+
+raise SystemExit(main())

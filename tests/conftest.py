@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# On a GPU, matmuls would otherwise round to TF32, far above the tolerances here.
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+# The models here are tiny, so compiling them is nearly all of JAX's time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+
+import keras_mmfusion  # noqa: F401  (chooses the backend)
+
+# isort: split
+import keras
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder with `data/` and `reference/`, which are not ours to distribute."""
+    if "MMFUSION_SHARED" not in os.environ:
+        pytest.skip("MMFUSION_SHARED does not name the folder of real data and reference outputs")
+    return Path(os.environ["MMFUSION_SHARED"])

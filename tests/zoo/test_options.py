@@ -1,0 +1,105 @@
+"""The papers' ablations, and the builders' own checks."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_mmfusion as mmf
+from keras_mmfusion.zoo import memory
+from keras_mmfusion.zoo.models.mult import length_classes
+from tests.helpers import WIDTHS, apart, close, normal, randomize, small, to_numpy, toy_data
+from tests.zoo.test_contract import SAMPLES, batch, weight_gradients, without
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("mult", {"targets": ["voice"], "source_level": "intermediate", "pooling": "mean"}),
+        ("mult", {"targets": ["words", "face"], "causal": True, "pooling": "last", "attention_dropout": 0.1}),
+        ("mfn", {"delta": False, "gates_see_memory": False, "width": {"words": 6, "voice": 2, "face": 3}}),
+        ("mfn", {"memory": False}),
+        ("gramformer", {"query": "face", "beta": 0.0, "pooling": "last"}),
+        ("gramformer", {"method": "det", "pooling": "mean", "conv_padding": "valid", "kernel_size": 2}),
+    ],
+)
+def test_an_ablation_ignores_padding_trains_every_weight_and_saves(name, options, tmp_path):
+    model = randomize(small(name, stream_dropout=0.0, **options))
+    samples = without(SAMPLES, "face", [1])
+    inputs = {**batch(samples), **batch({"voice": samples["voice"]}, steps=40)}
+    model.save(tmp_path / "model.keras")
+    alone = mmf.predict(keras.saving.load_model(tmp_path / "model.keras"), {k: x[0][None] for k, x in samples.items()})
+    close(model.predict_on_batch(inputs)[:1], alone, 1e-4)
+    assert all(np.isfinite(g).all() and g.any() for g in weight_gradients(model, inputs, training=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("mult", {"causal": True}), ("gramformer", {"beta": 0.0}), ("gramformer", {"query": "face"})]
+)
+def test_an_option_without_weights_of_its_own_changes_the_result(name, options):
+    plain, changed = randomize(small(name)), small(name, **options)
+    changed.set_weights(plain.get_weights())
+    apart(mmf.predict(changed, SAMPLES), mmf.predict(plain, SAMPLES))
+
+
+def test_the_authors_mult_has_their_number_of_parameters():
+    model = mmf.zoo.mult(width=30, num_heads=5, depth=5, kernel_size=1, movement=False)
+    assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 1_073_731
+
+
+def test_streams_of_very_different_lengths_run_apart():
+    assert length_classes([12, 49, 59]) == [[1, 2], [0]]
+    assert length_classes([2, 9, 13]) == [[0, 1, 2]]
+
+
+def test_stream_dropout_never_hides_all_that_a_sample_has():
+    stem = small("mfn", stream_dropout=0.5).stem
+    inputs = {key: normal(400, 2, width) for key, width in WIDTHS.items()}
+    inputs["face_mask"] = np.zeros((400, 2), "int32")
+    present = np.stack([to_numpy(stream.mask)[:, 0] for stream in stem.prepare(inputs, training=True)])
+    assert present.any(axis=0).all()
+    assert not present[2].any()
+    assert present[0].mean() == pytest.approx(0.75, abs=0.06)
+
+
+def test_training_that_cannot_fit_is_refused_with_settings_that_do(monkeypatch):
+    monkeypatch.setattr(memory, "device_memory", lambda: 8 * 2**30)
+    inputs = {key: np.zeros((32, 3000, width), "float32") for key, width in WIDTHS.items()}
+    model = small("mult")
+    with pytest.raises(ValueError, match=r"needs about \d+ GiB.*strides=\{'words': 8,.*batch_size=1 with"):
+        model.fit(inputs, np.zeros(32))
+    small("mult", strides=8).check_memory(32, dict.fromkeys(WIDTHS, 3000))
+    model.check_memory(1, dict.fromkeys(WIDTHS, 3000))
+
+
+def test_accumulated_gradients_equal_one_large_batch():
+    quiet = {"dropout": 0.0, "stream_dropout": 0.0, "offset_noise": 0.0}
+    whole, halves = small("mfn", **quiet), small("mfn", gradient_accumulation_steps=2, **quiet)
+    halves.set_weights(whole.get_weights())
+    inputs, labels = {key: normal(8, 3, width) for key, width in WIDTHS.items()}, normal(8, 1)
+    whole.fit(inputs, labels, batch_size=8, verbose=0)
+    halves.fit(inputs, labels, batch_size=4, verbose=0)
+    for first, second in zip(whole.get_weights(), halves.get_weights(), strict=True):
+        close(first, second, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (lambda: mmf.zoo.mult(width=30, num_heads=4), r"\(4\) must divide the width \(30\)"),
+        (lambda: mmf.zoo.gramformer(width=8, num_heads=4), "2 sources need a head width of at least 3"),
+        (lambda: mmf.zoo.gramformer(query="smell"), r"`query` must be one of \['text', 'audio', 'vision'\]"),
+        (lambda: mmf.zoo.mult(targets=["smell"]), "`targets` must be one of"),
+        (lambda: mmf.zoo.mult(strides={"smell": 2}), "a key of strides"),
+        (lambda: mmf.zoo.mult({"text": 300}), "two or more streams"),
+        (lambda: mmf.zoo.mfn(num_heads=4), r"no option \['num_heads'\].*'memory_units'"),
+        (lambda: mmf.zoo.mfn({"a": 3, "a_mask": 1}), "does not end in '_mask'"),
+        (lambda: mmf.zoo.mfn(task="classification"), "at least two classes"),
+        (lambda: mmf.zoo.mfn(toy_data(), num_outputs=5), "the data's is 3"),
+        (lambda: mmf.zoo.mfn(dropout=1), "`dropout` must be at least 0 and below 1"),
+        (lambda: small("mfn").fit(toy_data().train), r"data.train.batches\(32\)"),
+        (lambda: small("mfn", class_names="xyz").fit(toy_data().train.batches()), "The model's classes are"),
+    ],
+)
+def test_a_bad_option_names_the_cause(run, message):
+    with pytest.raises(ValueError, match=message):
+        run()
