@@ -1,0 +1,1 @@
+"""Speed and memory, beside the PyTorch originals. Run `python -m benchmarks.run`."""

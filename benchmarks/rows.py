@@ -1,0 +1,73 @@
+"""The rows of the benchmark."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks.inputs import MULT_BATCH
+from benchmarks.measure import Job
+
+MOSI_BATCHES = 1284 / MULT_BATCH
+
+
+@dataclass(frozen=True)
+class Row:
+    """`peers` maps a line's title to the peer's job. Each line compares the same timings of `ours`."""
+
+    title: str
+    ours: Job
+    peers: dict[str, Job] = field(default_factory=dict)
+    repeats: int = 7
+    start: str = "warm"
+    needs_mosi: bool = False
+
+
+def _same(title: str, function: str, count: int, **arguments: Any) -> Row:
+    job = Job(function, {**arguments, "count": count}, 1 / count)
+    return Row(title, job, {title: job})
+
+
+def _mosi(title: str, ours: Job, peers: dict[str, Job], **options: Any) -> Row:
+    return Row(title, ours, {title + suffix: job for suffix, job in peers.items()}, needs_mosi=True, **options)
+
+
+def _padded(aligned: bool, count: int) -> Job:
+    return Job("padded_steps", {"aligned": aligned, "count": count}, MOSI_BATCHES / count)
+
+
+_MULT: dict[str, Any] = {"model": "mult", "batch": MULT_BATCH, "steps": 50}
+_WHOLE_RUN = Job("whole_run", {"epochs": 20})
+
+ROWS = {
+    "mult_step": _same("MulT training step", "step", 10, **_MULT),
+    "mult_inference": _same("MulT inference, batch 24", "inference", 8, **_MULT),
+    "aligned": _mosi("MulT epoch, aligned MOSI", Job("epoch", {"aligned": True}), {"": _padded(True, 6)}, repeats=3),
+    "unaligned": _mosi(
+        "MulT epoch, unaligned MOSI",
+        Job("epoch", {"aligned": False}),
+        {"": _padded(False, 1), ", peer given our batches": Job("trimmed_epoch")},
+        repeats=3,
+    ),
+    "whole_run": _mosi("20 epochs from process start", _WHOLE_RUN, {"": _WHOLE_RUN}, repeats=1, start="process"),
+    "mfn_step": _same("MFN training step", "step", 50, model="mfn", batch=32, steps=20),
+    "volumes": _same("Volumetric attention step, head width 16", "volumes", 12, head_width=16),
+    "volumes_wide": _same("Volumetric attention step, head width 64", "volumes", 4, head_width=64),
+    "mult_latency": _same("MulT latency", "inference", 30, model="mult", batch=1, steps=50),
+    "mfn_latency": _same("MFN latency", "inference", 60, model="mfn", batch=1, steps=20),
+    "gramformer_latency": _same("GRAMformer latency", "inference", 60, model="gramformer", batch=1, steps=50),
+    "first_step": Row("MulT, from building to the first step", Job("first_step"), repeats=3, start="cold"),
+    "bfloat16": Row(
+        "MulT step, bfloat16", Job("step", {**_MULT, "count": 4, "dtype": "mixed_bfloat16"}, 1 / 4), repeats=3
+    ),
+    "many_samples": Row(
+        "20,000 samples, one cold epoch", Job("many_samples", {"samples": 20_000}), repeats=1, start="cold"
+    ),
+    **{
+        f"{model}_long": Row(
+            f"{title} inference, 2 x 5,000 steps, cold",
+            Job("long_inference", {"model": model, "steps": 5000}),
+            repeats=1,
+            start="cold",
+        )
+        for model, title in {"mult": "MulT", "mfn": "MFN", "gramformer": "GRAMformer"}.items()
+    },
+}
