@@ -48,7 +48,7 @@ ROWS = {
         repeats=3,
     ),
     "whole_run": _mosi("20 epochs from process start", _WHOLE_RUN, {"": _WHOLE_RUN}, repeats=1, start="process"),
-    "mfn_step": _same("MFN training step", "step", 50, model="mfn", batch=32, steps=20),
+    "mfn_step": _same("MFN training step", "step", 100, model="mfn", batch=32, steps=20),
     "volumes": _same("Volumetric attention step, head width 16", "volumes", 12, head_width=16),
     "volumes_wide": _same("Volumetric attention step, head width 64", "volumes", 4, head_width=64),
     "mult_latency": _same("MulT latency", "inference", 30, model="mult", batch=1, steps=50),

@@ -35,8 +35,15 @@ def constructor_arguments(cls: type) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def matmul(x: Tensor, kernel: Tensor) -> Tensor:
+    """x @ kernel as one two-dimensional product, whatever the leading axes."""
+    if len(x.shape) == 2:
+        return x @ kernel
+    return ops.reshape(ops.reshape(x, (-1, x.shape[-1])) @ kernel, (*ops.shape(x)[:-1], kernel.shape[-1]))
+
+
 def dense(x: Tensor, weights: Affine) -> Tensor:
-    return ops.matmul(x, weights.kernel) + weights.bias
+    return matmul(x, weights.kernel) + weights.bias
 
 
 def glorot(fan_in: int, fan_out: int, gain: float = 1.0) -> Callable[..., Tensor]:

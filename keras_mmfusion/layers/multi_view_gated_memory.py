@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import ops
@@ -9,14 +9,6 @@ from keras_mmfusion.layers.base import MapLayer, Maps, Shape, dense, glorot, ser
 from keras_mmfusion.ops.dropout import keep_mask
 from keras_mmfusion.ops.loops import scan
 from keras_mmfusion.ops.masks import Tensor
-from keras_mmfusion.ops.packed import Affine
-
-
-class _Recurrent(NamedTuple):
-    """The weights that one step needs."""
-
-    from_memory: Tensor | None
-    gates: Affine
 
 
 @serializable
@@ -27,7 +19,8 @@ class MultiViewGatedMemory(MapLayer):
 
         u_t = sigmoid(D_retain([x; u_(t-1)])) * u_(t-1) + sigmoid(D_update([x; u_(t-1)])) * tanh(D_proposal(x))
 
-    The output is the memory, which is also the only state. `keras.layers.RNN` skips masked steps.
+    The output is the memory, which is also the only state. `keras.layers.RNN` skips masked steps. A non-finite input
+    counts as 0.
 
     Args:
         units: The width of the memory.
@@ -69,12 +62,8 @@ class MultiViewGatedMemory(MapLayer):
             shape = (self.units, retain + update)
             self.memory_kernel = self.add_weight(shape, glorot(*shape), name="memory_kernel")
 
-    def _recurrent(self, maps: Maps) -> _Recurrent:
-        # A block-diagonal kernel gives both gates in one matmul.
-        retain, update = maps["retain"], maps["update"]
-        rows = [ops.pad(retain.kernel, [[0, 0], [0, self.units]]), ops.pad(update.kernel, [[0, 0], [self.units, 0]])]
-        gates = Affine(ops.concatenate(rows), ops.concatenate([retain.bias, update.bias]))
-        return _Recurrent(self.read(self.memory_kernel) if self.gates_see_memory else None, gates)
+    def _from_memory(self) -> Tensor | None:
+        return self.read(self.memory_kernel) if self.gates_see_memory else None
 
     def _before_memory(self, x: Tensor, maps: Maps, seed: Any) -> list[Tensor]:
         """All that does not depend on the memory: the proposal, the gates' input and, if seeded, their dropout."""
@@ -86,12 +75,14 @@ class MultiViewGatedMemory(MapLayer):
             rest.append(keep[..., split:])
         return [ops.tanh(dense(proposal, maps["proposal"])), *rest]
 
-    @staticmethod
-    def _step(weights: _Recurrent, memory: Tensor, proposal: Tensor, hidden: Tensor, keep: Tensor = None) -> Tensor:
-        if weights.from_memory is not None:
-            hidden = hidden + memory @ weights.from_memory
+    def _step(
+        self, maps: Maps, from_memory: Tensor, memory: Tensor, proposal: Tensor, hidden: Tensor, keep: Tensor = None
+    ) -> Tensor:
+        if from_memory is not None:
+            hidden = hidden + memory @ from_memory
         hidden = ops.relu(hidden) if keep is None else ops.relu(hidden) * keep
-        retain, update = ops.split(ops.sigmoid(hidden @ weights.gates.kernel + weights.gates.bias), 2, axis=-1)
+        retain = ops.sigmoid(dense(hidden[:, : self.hidden_units[1]], maps["retain"]))
+        update = ops.sigmoid(dense(hidden[:, self.hidden_units[1] :], maps["update"]))
         return retain * memory + update * proposal
 
     def call(self, inputs: Tensor, states: Any, training: bool | None = False) -> tuple[Tensor, list[Tensor]]:
@@ -99,21 +90,21 @@ class MultiViewGatedMemory(MapLayer):
         # The RNN discards a masked step's result, but NaN in that step would still reach the gradients.
         inputs = ops.where(ops.abs(inputs) < float("inf"), inputs, ops.zeros((), inputs.dtype))
         seed = self._step_seed(inputs, memory) if training and self.dropout else None
-        memory = self._step(self._recurrent(maps), memory, *self._before_memory(inputs, maps, seed))
+        memory = self._step(maps, self._from_memory(), memory, *self._before_memory(inputs, maps, seed))
         return memory, [memory]
 
     def run(self, sequence: Tensor, mask: Tensor | None, memory: Tensor, training: bool | None) -> Tensor:
         """The memory after [steps, batch, features], with only the gates left inside the loop."""
         maps = self.read_maps()
-        weights = self._recurrent(maps)
+        weights = maps, self._from_memory()
         inputs = self._before_memory(sequence, maps, self.seed_generator if training and self.dropout else None)
         if mask is not None:
             inputs.append(ops.expand_dims(ops.cast(mask, sequence.dtype), -1))
 
         def step(state: list[Tensor], at_step: Sequence[Tensor]) -> list[Tensor]:
             if mask is None:
-                return [self._step(weights, state[0], *at_step)]
-            return [ops.where(at_step[-1] > 0, self._step(weights, state[0], *at_step[:-1]), state[0])]
+                return [self._step(*weights, state[0], *at_step)]
+            return [ops.where(at_step[-1] > 0, self._step(*weights, state[0], *at_step[:-1]), state[0])]
 
         return scan(step, [memory], inputs)[0][0]
 

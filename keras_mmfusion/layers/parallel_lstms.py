@@ -34,12 +34,14 @@ class ParallelLSTMs(MapLayer):
             )
             self.recurrent_kernels.append(recurrent)
 
-    def _widened(self, weight: Tensor, extra_rows: int = 0) -> Tensor:
+    def _widened(self, weight: Tensor) -> Tensor:
         """[..., gates, units] to [..., gates * widest]."""
-        extra = max(self.units) - weight.shape[-1]
-        if extra:
-            weight = ops.pad(weight, [[0, extra_rows], [0, 0], [0, extra]][-len(weight.shape) :])
-        return ops.reshape(weight, (*weight.shape[:-2], -1))
+        return ops.reshape(self._padded(weight, -1), (*weight.shape[:-2], -1))
+
+    def _padded(self, weight: Tensor, axis: int) -> Tensor:
+        shape = list(weight.shape)
+        shape[axis] = max(self.units) - shape[axis]
+        return ops.concatenate([weight, ops.zeros(shape, weight.dtype)], axis=axis) if shape[axis] else weight
 
     def _side_by_side(self, x: Tensor) -> Tensor:
         """[..., streams, batch, widest] to [..., batch, all units]."""
@@ -56,12 +58,11 @@ class ParallelLSTMs(MapLayer):
             The cell states [1 + steps, batch, all units], from the initial one on; the last hidden states
             [batch, all units]; and the state to continue from.
         """
-        widest = max(self.units)
         projected = [
             dense(stream.values, Affine(*map(self._widened, weights)))
             for stream, weights in zip(streams, self.read_maps().values(), strict=True)
         ]
-        recurrent = ops.stack([self._widened(self.read(k), widest - k.shape[0]) for k in self.recurrent_kernels])
+        recurrent = ops.stack([self._widened(self._padded(self.read(k), 0)) for k in self.recurrent_kernels])
         inputs = [ops.transpose(ops.stack(projected), (2, 0, 1, 3))]
         if any(stream.mask is not None for stream in streams):
             real = ops.stack([ops.cast(full_mask(stream), self.compute_dtype) for stream in streams])

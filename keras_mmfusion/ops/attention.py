@@ -100,7 +100,7 @@ def attend(
     def read(queries: Tensor, horizon: Tensor | None = None) -> Tensor:
         scores = ops.cast(score(queries), "float32")
         if pairing.key_bias is not None:
-            scores = scores + pairing.key_bias
+            scores += pairing.key_bias
         visible = None
         if horizon is not None:
             visible = ops.cast(pairing.key_positions <= horizon, "float32")

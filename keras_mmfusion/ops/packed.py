@@ -85,7 +85,9 @@ def embed(packed: Packed, add_positions: bool) -> Tensor:
 
 def linear(x: Tensor, weights: Affine) -> Tensor:
     """Tokens [groups, in, n] through kernels [groups, out, in] and biases [groups, out, 1]."""
-    return weights.kernel @ x + weights.bias
+    result = weights.kernel @ x
+    result += weights.bias  # in place where the backend allows it
+    return result
 
 
 def normalize(x: Tensor) -> Tensor:

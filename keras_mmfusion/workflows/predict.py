@@ -35,9 +35,11 @@ def predict(model: FusionModel, data: Split | Mapping[str, Any], *, batch_size: 
     checks.positive("batch_size", batch_size)
     streams, uneven = _read(require_zoo_model(model), data)
     lengths = length_table(streams, model.spec.aligned)
-    # Lists may differ in length from call to call, so their shapes are rounded to a few.
-    dense = not isinstance(data, Split) and all(hasattr(value, "shape") for value in data.values())
-    rounded = compiles_each_shape() and not model.padding_is_data and (uneven if isinstance(data, Split) else not dense)
+    # Shapes that may vary from call to call are rounded to a few, each of which is compiled once.
+    if isinstance(data, Split):
+        rounded = uneven and compiles_each_shape()
+    else:
+        rounded = not model.padding_is_data and not all(hasattr(value, "shape") for value in data.values())
     run = runner(model)
     results = np.empty((len(lengths), model.spec.num_outputs if model.include_top else model.fused_width), "float32")
     for bucket in length_buckets(lengths, batch_size):
@@ -48,7 +50,7 @@ def predict(model: FusionModel, data: Split | Mapping[str, Any], *, batch_size: 
             size = min(size, 2 ** (len(bucket) - 1).bit_length()) if rounded else len(bucket)
         for start in range(0, len(bucket), size):
             rows = bucket[start : start + size]
-            if compiles_each_shape():
+            if compiles_each_shape() or len(lengths) <= batch_size:
                 batch = assemble(streams, np.resize(rows, size), steps)
             else:
                 batch = assemble(streams, rows, lengths[rows].max(axis=0))

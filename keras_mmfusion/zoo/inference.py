@@ -1,5 +1,8 @@
 """The shortest path from a NumPy batch to a model's output, on each backend."""
 
+import math
+import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +12,11 @@ import numpy as np
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 Runner = Callable[[dict[str, np.ndarray]], np.ndarray]
+# On torch, Python is most of a small batch's time. Recording a graph takes about a second, so it is done only for
+# a shape that has come RECORD_AFTER times and holds at most _SMALL steps of each stream.
+RECORD_AFTER = 25
+_SMALL = 256
+_MAX_GRAPHS = 32
 
 
 def runner(model: FusionModel) -> Runner:
@@ -45,9 +53,37 @@ def _tensorflow(model: FusionModel) -> Runner:
 def _torch(model: FusionModel) -> Runner:
     import torch
 
+    calls: Counter[tuple[Any, ...]] = Counter()
+    graphs: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
     def run(batch: dict[str, np.ndarray]) -> np.ndarray:
+        def eager(*tensors: Any) -> Any:
+            return model.call(dict(zip(batch, tensors, strict=True)), training=False).float()
+
+        tensors = [keras.ops.convert_to_tensor(value) for value in batch.values()]
+        key = tuple((name, value.shape) for name, value in batch.items())
+        if key not in graphs and len(graphs) < _MAX_GRAPHS and all(math.prod(s[:2]) <= _SMALL for _, s in key):
+            calls[key] += 1
+            if calls[key] == RECORD_AFTER:
+                graphs[key] = _record(eager, tensors)
         with torch.inference_mode():
-            tensors = {key: keras.ops.convert_to_tensor(value) for key, value in batch.items()}
-            return model.call(tensors, training=False).float().cpu().numpy()
+            return graphs.get(key, eager)(*tensors).cpu().numpy()
 
     return run
+
+
+def _record(function: Callable[..., Any], tensors: list[Any]) -> Callable[..., Any]:
+    """The function's operations at these shapes, to replay without Python. The weights stay shared."""
+    import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about constants in the trace, which are meant
+        graph = torch.jit.trace(make_fx(function)(*tensors), tensors, check_trace=False)
+
+    def replay(*tensors: Any) -> Any:
+        # TorchScript's optimiser would take seconds, and has nothing to gain here.
+        with torch.jit.optimized_execution(False):
+            return graph(*tensors)
+
+    return replay

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras import ops
-
-from keras_mmfusion.layers.base import MapLayer, glorot
+from keras_mmfusion.layers.base import MapLayer, glorot, matmul
 from keras_mmfusion.ops.masks import Stream
 
 
@@ -24,6 +22,6 @@ class Projection(MapLayer):
 
     def project(self, streams: Sequence[Stream]) -> list[Stream]:
         return [
-            Stream(ops.matmul(stream.values, self.read(kernel)), stream.mask)
+            Stream(matmul(stream.values, self.read(kernel)), stream.mask)
             for stream, kernel in zip(streams, self.stream_kernels, strict=True)
         ]

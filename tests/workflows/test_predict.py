@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
+from keras_mmfusion.zoo.inference import RECORD_AFTER
 from tests.helpers import WIDTHS, apart, close, normal, randomize, small, toy_data
 
 
@@ -47,3 +48,13 @@ def test_metrics_cover_the_whole_split_and_the_baseline_comes_from_training():
 def test_bad_input_names_the_cause(run, message):
     with pytest.raises(ValueError, match=message):
         run(small("mfn"))
+
+
+@pytest.mark.parametrize("name", mmf.zoo.list_models())
+def test_a_much_repeated_shape_still_reads_new_inputs_and_weights(name):
+    model = small(name)
+    for _ in range(RECORD_AFTER + 1):
+        mmf.predict(model, {key: [normal(5, width)] for key, width in WIDTHS.items()})
+    randomize(model).stem.means[0].assign(np.ones(5))
+    other = {key: normal(1, 7, width) for key, width in WIDTHS.items()}
+    close(mmf.predict(model, {key: list(x) for key, x in other.items()}), model.predict_on_batch(other))
