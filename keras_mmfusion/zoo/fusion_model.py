@@ -55,7 +55,7 @@ class FusionModel(GuardedModel):
         align: str = "resample",
         movement: bool = True,
         stream_dropout: float = 0.3,
-        offset_noise: float = 0.5,
+        offset_noise: float = 0.4,
         include_top: bool = True,
         padding_is_data: bool = False,
         **kwargs: Any,

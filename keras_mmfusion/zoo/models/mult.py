@@ -185,7 +185,7 @@ def _pack_classes(classes: list[list[int]], streams: dict[int, Stream]) -> list[
     return [(members, pack([streams[index] for index in members])) for members in present if members]
 
 
-@register(Recipe())
+@register(Recipe(epochs=30, patience=10))
 def mult(data: Data = None, **options: Any) -> MulT:
     """Builds a compiled `MulT` for a dataset, or for a dict of stream widths."""
     return build(MulT, data, **options)

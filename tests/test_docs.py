@@ -1,0 +1,46 @@
+"""Runs the examples in the docstrings and the manual. A block marked `py` needs a user's file, and is not run."""
+
+import doctest
+import re
+import shlex
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_mmfusion as mmf
+from mmfusion_cli.main import main
+
+pytestmark = pytest.mark.one_backend
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+        else:
+            assert [main(shlex.split(line)[1:]) for line in code.splitlines()] == [0] * code.count("\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", mmf.layers.__all__)
+def test_a_layers_docstring_example(name):
+    names = {"mmf": mmf, "np": np, "keras": keras}
+    example = doctest.DocTestParser().get_doctest(getattr(mmf.layers, name).__doc__, names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert failed == 0 < attempted

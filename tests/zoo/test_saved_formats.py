@@ -1,0 +1,30 @@
+"""Models saved by a release must load, whole, in every later one. Add a folder for a new format; never rewrite one."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from tests.helpers import close
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.keras")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_an_earlier_file_gives_its_recorded_output(path):
+    inputs, outputs = (dict(np.load(path.with_name(name))) for name in ("inputs.npz", "outputs.npz"))
+    model = keras.saving.load_model(path)
+    close(model.predict_on_batch(inputs), outputs[path.stem])
+    assert model.spec.class_names == ("calm", "glad", "tense")
+    assert model.training_record["best_epoch"] == 1
+
+
+@pytest.mark.one_backend
+def test_a_newer_format_is_refused():
+    config = json.loads(zipfile.ZipFile(SAVED / "format_1" / "mfn.keras").read("config.json"))
+    config["config"]["format_version"] = 99
+    with pytest.raises(ValueError, match="format 99, which needs a newer keras_mmfusion"):
+        keras.saving.deserialize_keras_object(config)
