@@ -39,13 +39,15 @@ def make_parser() -> argparse.ArgumentParser:
         if model_help:
             sub.add_argument("model", help=model_help)
             sub.add_argument("data", help=DATA_HELP)
-            sub.add_argument("--task", choices=["regression", "classification", "multilabel"])
             sub.add_argument("--batch-size", type=int)
         return sub
 
     verb("list", "List the models and the built-in datasets.")
 
     train = verb("train", "Train a model, save it, and score it.", "a name from 'mmfusion list'")
+    train.add_argument(
+        "--task", choices=["regression", "classification", "multilabel"], help="default: from the labels"
+    )
     train.add_argument("--epochs", type=int)
     train.add_argument("--learning-rate", type=float)
     train.add_argument("--patience", type=int)
@@ -58,7 +60,7 @@ def make_parser() -> argparse.ArgumentParser:
     train.add_argument("--quiet", action="store_true", help="show no progress")
 
     evaluate = verb("evaluate", "Score a saved model on a split.", MODEL_HELP)
-    predict = verb("predict", "Write a saved model's predictions for a split, as CSV.", MODEL_HELP)
+    predict = verb("predict", "Write a saved model's predictions for a split or an .npz file, as CSV.", MODEL_HELP)
     predict.add_argument("--output", type=Path, help="default: standard output")
     predict.add_argument("--overwrite", action="store_true", help="replace the output file if it exists")
     for sub in (evaluate, predict):

@@ -11,7 +11,7 @@ import keras_mmfusion as mmf  # chooses the backend, so it comes before Keras
 # isort: split
 import keras
 
-from keras_mmfusion.data.loading import list_datasets
+from keras_mmfusion.data.loading import list_datasets, load_inputs
 from keras_mmfusion.files import atomic_write
 from keras_mmfusion.workflows.predict import require_zoo_model
 from mmfusion_cli.tables import csv_text, metrics_table
@@ -39,18 +39,21 @@ def train(arguments: Namespace) -> Result:
 
 
 def evaluate(arguments: Namespace) -> Result:
-    model, split = _model_and_split(arguments)
-    scores = mmf.evaluate(model, split, **_batching(arguments))
-    return Result(scores, metrics_table({split.name: scores}))
+    model = _load_model(arguments.model)
+    spec = model.spec
+    data = mmf.data.load(arguments.data, task=spec.task, aligned=spec.aligned, keep_padding=arguments.keep_padding)
+    scores = mmf.evaluate(model, data[arguments.split], **_batching(arguments))
+    return Result(scores, metrics_table({arguments.split: scores}))
 
 
 def predict(arguments: Namespace) -> Result:
     if arguments.output and arguments.output.exists() and not arguments.overwrite:
         raise FileExistsError(f"'{arguments.output}' exists. Pass --overwrite to replace it.")
-    model, split = _model_and_split(arguments)
-    outputs = mmf.predict(model, split, **_batching(arguments))
+    model = _load_model(arguments.model)
+    inputs, ids = load_inputs(arguments.data, arguments.split, arguments.keep_padding)
+    outputs = mmf.predict(model, inputs, **_batching(arguments))
     names = list((model.include_top and model.spec.class_names) or (f"output_{i}" for i in range(outputs.shape[1])))
-    columns = {"id": split.ids.tolist()}
+    columns = {"id": ids.tolist()}
     if model.include_top and model.spec.task == "classification":
         best = outputs.argmax(axis=1).tolist()
         columns["prediction"] = [names[index] for index in best] if model.spec.class_names else best
@@ -61,7 +64,7 @@ def predict(arguments: Namespace) -> Result:
         return Result(data, text.rstrip("\n"))
     with atomic_write(arguments.output) as scratch:
         scratch.write_text(json.dumps(data) if arguments.json else text, encoding="utf-8")
-    return Result({"output": str(arguments.output)}, f"Wrote {len(split)} predictions to {arguments.output}")
+    return Result({"output": str(arguments.output)}, f"Wrote {len(ids)} predictions to {arguments.output}")
 
 
 def _load_model(name: str) -> mmf.zoo.FusionModel:
@@ -71,13 +74,6 @@ def _load_model(name: str) -> mmf.zoo.FusionModel:
     if not zipfile.is_zipfile(path):
         raise ValueError(f"'{path}' is not a whole .keras file.")
     return require_zoo_model(keras.saving.load_model(path, compile=False))
-
-
-def _model_and_split(arguments: Namespace) -> tuple[mmf.zoo.FusionModel, mmf.data.Split]:
-    model = _load_model(arguments.model)
-    task = arguments.task or (model.spec.task if arguments.verb == "evaluate" else None)
-    data = mmf.data.load(arguments.data, task=task, aligned=model.spec.aligned, keep_padding=arguments.keep_padding)
-    return model, data[arguments.split]
 
 
 def _batching(arguments: Namespace) -> dict[str, Any]:

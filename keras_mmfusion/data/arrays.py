@@ -41,22 +41,21 @@ def from_arrays(
             "multilabel", and floats mean "regression".
         aligned: Whether step i of every stream is the same moment.
         ids: A distinct id for each sample. The default is its index.
-        class_names: A name for each class index or output.
+        class_names: A name for each class index or output. For text labels it fixes their order.
         seed: The seed of the random split.
     """
     streams, uneven = to_streams(inputs, masks, aligned)
     count = len(next(iter(streams.values())))
-    encoded = encode(column("labels", labels, count), task)
-    if class_names is not None and encoded.class_names is not None:
-        raise ValueError("The labels are class names already. Leave out `class_names`, or give indices.")
-    names = encoded.class_names if class_names is None else tuple(map(str, class_names))
+    names = None if class_names is None else tuple(_distinct("class name", np.array(class_names, str)).tolist())
+    encoded = encode(column("labels", labels, count), task, names)
+    names = names or encoded.class_names
     classify = encoded.task == "classification"
     widths = {name: stream.width for name, stream in streams.items()}
     spec = Spec(widths, encoded.task, len(names) if classify and names else encoded.num_outputs, names, aligned)
     spec.check_labels(encoded.values)
     targets = encoded.values.astype("int32" if classify else "float32")
 
-    ids = np.arange(count) if ids is None else _distinct(column("ids", ids, count))
+    ids = np.arange(count) if ids is None else _distinct("id", column("ids", ids, count))
     groups = None if groups is None else column("groups", groups, count)
     if split is None:
         split = random_split(count, groups, targets if classify else None, seed)
@@ -74,11 +73,11 @@ def from_arrays(
     return Dataset(spec, *(everything.select(rows[name], name) for name in SPLITS))
 
 
-def _distinct(ids: np.ndarray) -> np.ndarray:
-    unique, counts = np.unique(ids, return_counts=True)
+def _distinct(what: str, values: np.ndarray) -> np.ndarray:
+    unique, counts = np.unique(values, return_counts=True)
     if (counts > 1).any():
-        raise ValueError(f"The id '{unique[counts > 1][0]}' occurs {counts[counts > 1][0]} times.")
-    return ids
+        raise ValueError(f"The {what} '{unique[counts > 1][0]}' occurs {counts[counts > 1][0]} times.")
+    return values
 
 
 def _usual_length(lengths: np.ndarray) -> int:

@@ -30,7 +30,6 @@ class Batches(keras.utils.PyDataset):
         self._buckets = length_buckets(self._lengths, batch_size)
         self.shapes = [self._lengths[rows].max(axis=0) for rows in self._buckets]
         self._plan = self._make_plan()
-        self._in_epoch = False
 
     def __len__(self) -> int:
         return len(self._plan)
@@ -39,18 +38,15 @@ class Batches(keras.utils.PyDataset):
         rows, steps = self._plan[index]
         if not compiles_each_shape():
             steps = self._lengths[rows].max(axis=0)
-        elif index == 0 and len(self) > 1 and not self._in_epoch and keras.backend.backend() == "tensorflow":
+        elif index == 0 and len(self) > 1 and keras.backend.backend() == "tensorflow":
             # TensorFlow looks at batches 0 and 1 beforehand, and fixes every axis on which they agree.
-            steps = steps + (steps == self._plan[1][1])
+            varies = np.ptp([shape for _, shape in self._plan], axis=0) > 0
+            steps = steps + (varies & (steps == self._plan[1][1]))
         return assemble(self.split.streams, rows, steps), self.split.labels[rows]
 
     def on_epoch_begin(self) -> None:
         self._plan = self._make_plan()
-        self._in_epoch = True
         self.epoch += 1
-
-    def on_epoch_end(self) -> None:
-        self._in_epoch = False
 
     def _cut(self, rows: np.ndarray) -> list[np.ndarray]:
         return [rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size)]
@@ -69,4 +65,6 @@ class Batches(keras.utils.PyDataset):
             for bucket, shape in zip(self._buckets, self.shapes, strict=True)
             for rows in self._cut(random.permutation(bucket))
         ]
-        return [plan[index] for index in random.permutation(len(plan))]
+        # One batch from each end comes first, so that TensorFlow rarely needs the extra shape above.
+        ends = list({0, len(plan) - 1})
+        return [plan[index] for index in [*ends, *random.permutation(np.arange(1, len(plan) - 1))]]

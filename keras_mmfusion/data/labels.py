@@ -29,21 +29,26 @@ def column(what: str, values: Any, count: int) -> np.ndarray:
     return np.char.decode(array) if array.dtype.kind == "S" else array
 
 
-def encode(labels: np.ndarray, task: str | None) -> Labels:
+def encode(labels: np.ndarray, task: str | None, class_names: tuple[str, ...] | None) -> Labels:
     """Class indices [N] for classification. Otherwise float32: [N] for one target, or [N, outputs]."""
     if labels.ndim > 1 and labels.size == len(labels):
         labels = labels.reshape(-1)
     if labels.ndim > 2:
         raise ValueError(f"Labels must have shape [samples] or [samples, outputs], but have {labels.shape}.")
     is_text = labels.dtype.kind == "U"
+    if task is None and labels.ndim == 1 and len(class_names or ()) > 1:
+        task = "classification"
     task = checks.one_of("task", task, TASKS) if task else _infer_task(labels)
     if is_text and (task != "classification" or labels.ndim > 1):
         raise ValueError(f"Text labels must be one class name a sample, but these are for {task}: {labels[0]}.")
     if task != "classification":
         return Labels(labels.astype("float32"), task, labels[0].size)
     if is_text:
-        names, indices = np.unique(labels, return_inverse=True)
-        return Labels(indices, task, len(names), tuple(names.tolist()))
+        names = class_names or tuple(np.unique(labels).tolist())
+        for row in np.flatnonzero(~np.isin(labels, names))[:1]:
+            raise ValueError(f"The label '{labels[row]}' of sample {row} is not one of the classes {list(names)}.")
+        index_of = {name: index for index, name in enumerate(names)}
+        return Labels(np.array([index_of[label] for label in labels.tolist()]), task, len(names), names)
     if labels.ndim == 2:
         if not _is_one_hot(labels):
             raise ValueError("For classification, rows of labels must be one-hot. Is the task 'multilabel'?")

@@ -32,7 +32,8 @@ class FusionModel(GuardedModel):
             that change is often small beside the differences between people, and says more.
         stream_dropout: The rate at which training hides a whole stream of a sample.
         offset_noise: Training shifts each feature of a sample by a random constant, of this many standard
-            deviations. It stands for the differences between people and between sensors.
+            deviations. It stands for the differences between people and between sensors. The default is 0.4,
+            but 0 for regression, where noise would pull predictions towards the mean.
         include_top: If False, the model returns the fused vector.
         padding_is_data: True for imported weights that were trained on unmasked padding. Such a model
             refuses datasets whose padding was removed.
@@ -55,7 +56,7 @@ class FusionModel(GuardedModel):
         align: str = "resample",
         movement: bool = True,
         stream_dropout: float = 0.3,
-        offset_noise: float = 0.4,
+        offset_noise: float | None = None,
         include_top: bool = True,
         padding_is_data: bool = False,
         **kwargs: Any,
@@ -73,6 +74,8 @@ class FusionModel(GuardedModel):
         self.align = checks.one_of("align", align, ("resample",))
         self.movement = checks.flag("movement", movement)
         self.stream_dropout = checks.rate("stream_dropout", stream_dropout)
+        if offset_noise is None:
+            offset_noise = 0.0 if spec.task == "regression" else 0.4
         self.offset_noise = checks.non_negative("offset_noise", offset_noise)
         self.include_top = checks.flag("include_top", include_top)
         self.padding_is_data = checks.flag("padding_is_data", padding_is_data)

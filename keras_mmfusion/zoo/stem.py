@@ -50,6 +50,8 @@ class Stem(MapLayer):
         self.scales = [self.add_statistic(f"scale_{index}", width, "ones") for index, width in widths]
         if movement:
             self.movement_scales = [self.add_statistic(f"movement_{i}", width, "ones") for i, width in widths]
+        # Until the scaling is fitted, the inputs' units are unknown, and noise could drown them.
+        self.fitted = self.add_statistic("fitted", 1, "zeros")
         self.built = True
 
     @property
@@ -59,6 +61,7 @@ class Stem(MapLayer):
         return [width * size * (2 if self.movement else 1) for width, size in sizes]
 
     def adapt(self, streams: Mapping[str, Ragged]) -> None:
+        self.fitted.assign(np.ones(1))
         for index, name in enumerate(self.spec.streams):
             mean, deviation = streams[name].moments()
             scale = safe_scale(mean, deviation)
@@ -84,9 +87,8 @@ class Stem(MapLayer):
 
     def _pooling(self, index: int) -> int:
         """A window shorter than the stride would skip steps, so the stride is then taken by averaging."""
-        # Aligned streams are all pooled, or none, for their steps to stay the same moments.
-        size = min(self.kernel_size) if self.spec.aligned else self.kernel_size[index]
-        return self.strides[index] if size < self.strides[index] else 1
+        # Aligned streams always are: a stride could otherwise land on nothing but a sparse stream's holes.
+        return self.strides[index] if self.spec.aligned or self.kernel_size[index] < self.strides[index] else 1
 
     def _windows(self, index: int, stream: Stream) -> Stream:
         run = self._pooling(index)
@@ -103,7 +105,8 @@ class Stem(MapLayer):
         values = ops.where(ops.abs(values) < float("inf"), values, mean)
         if training and self.offset_noise:
             shape = (ops.shape(values)[0], 1, values.shape[2])
-            mean = mean + scale * keras.random.normal(shape, 0, self.offset_noise, "float32", self.seed_generator)
+            offset = keras.random.normal(shape, 0, self.offset_noise, "float32", self.seed_generator)
+            mean = mean + scale * self.fitted.value * offset
         return (values - mean) / scale
 
     def _drop_streams(self, streams: list[Stream]) -> list[Stream]:

@@ -49,6 +49,9 @@ def test_train_evaluate_and_predict(folder, tmp_path, capsys, monkeypatch):
     assert "--overwrite" in run(capsys, *predict)[2]
     assert run(capsys, *predict, "--overwrite")[0] == 0
 
+    np.savez("new.npz", **{key: x for key, x in np.load(folder / "test.npz").items() if key != "label"})
+    assert run(capsys, "predict", trained["model"], "new.npz")[1] == (tmp_path / "out.csv").read_text()
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

@@ -42,6 +42,13 @@ def test_masked_arrays_and_ragged_lists_are_the_same_data(lengths, seed):
     assert from_arrays({"a": padded + 1}, masks={"a": mask}, **options).fingerprint() != ragged.fingerprint()
 
 
+def test_class_names_fix_the_order_of_text_labels():
+    data = from_arrays(INPUTS, ["up", "down"] * 3, class_names=["up", "level", "down"], split=ALL_TRAIN)
+    assert (data.spec.num_outputs, data.train.labels[:2].tolist()) == (3, [0, 2])
+    with pytest.raises(ValueError, match="label 'down' of sample 1 is not one of the classes"):
+        from_arrays(INPUTS, ["up", "down"] * 3, class_names=["up", "level"])
+
+
 def test_aligned_data_keeps_holes_and_drops_shared_padding():
     steps = np.arange(5.0).reshape(1, 5, 1)
     masks = {"a": [[0, 1, 0, 1, 0]], "b": [[0, 1, 1, 0, 0]]}

@@ -54,9 +54,9 @@ def test_padding_can_be_kept_and_a_missing_split_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"label": None}, "needs 'label'"),
+        ({"label": None}, "but .*holds.*'label'"),
         ({"label": np.array([{}, {}, {}])}, "plain arrays"),
-        ({"label": np.array([0, 1])}, "there are 2 labels"),
+        ({"label": np.array([0, 1])}, "there are 3 samples"),
         ({"a_lengths": np.array([4, 5, 2])}, "'a_lengths' must be 3 integers from 0 to 4"),
         ({"a": normal(3, 4, 5)}, "width 5.*width 2"),
         ({"b": normal(3, 4, 5)}, "no 'b_lengths'"),

@@ -61,6 +61,24 @@ def test_stream_dropout_never_hides_all_that_a_sample_has():
     assert present[0].mean() == pytest.approx(0.75, abs=0.06)
 
 
+def test_offsets_are_added_only_in_known_units_and_not_for_regression():
+    inputs = {key: normal(4, 2, width) for key, width in WIDTHS.items()}
+
+    def prepared(model):
+        return [model.stem.prepare(inputs, training)[0].values for training in (True, False)]
+
+    apart(*prepared(small("mfn", toy_data(), stream_dropout=0.0)))
+    close(*prepared(small("mfn", toy_data("regression"), stream_dropout=0.0)))
+    close(*prepared(small("mfn", class_names="xy", stream_dropout=0.0)))
+
+
+def test_a_stride_does_not_step_over_a_sparse_aligned_stream():
+    inputs = {key: normal(1, 6, width) for key, width in WIDTHS.items()}
+    stem = small("mult", aligned=True, strides=2, kernel_size=3).stem
+    streams = stem.prepare({**inputs, "face_mask": np.array([[0, 1, 0, 0, 0, 1]])}, training=False)
+    assert to_numpy(streams[2].mask).tolist() == [[1, 0, 1]]
+
+
 def test_training_that_cannot_fit_is_refused_with_settings_that_do(monkeypatch):
     monkeypatch.setattr(memory, "device_memory", lambda: 8 * 2**30)
     inputs = {key: np.zeros((32, 3000, width), "float32") for key, width in WIDTHS.items()}

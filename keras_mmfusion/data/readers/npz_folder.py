@@ -28,15 +28,11 @@ def read_npz_folder(folder: Path, *, task: str | None, aligned: bool, keep_paddi
             raise ValueError(
                 f"'{paths[split]}' holds {_layout(arrays)}, but '{paths[first_split]}' holds {_layout(first)}."
             )
+    if "label" not in first:
+        raise ValueError(f"'{paths[first_split]}' needs 'label', but holds {list(first)}.")
 
-    inputs = {
-        name: [
-            sample if keep_padding else sample[:length]
-            for arrays in files.values()
-            for sample, length in zip(arrays[name], arrays[f"{name}_lengths"], strict=True)
-        ]
-        for name in _stream_names(first)
-    }
+    samples = [_samples(arrays, keep_padding) for arrays in files.values()]
+    inputs = {name: [sample for part in samples for sample in part[name]] for name in samples[0]}
     labels, ids, groups = (
         np.concatenate([arrays[key] for arrays in files.values()]) if key in first else None for key in _COLUMNS
     )
@@ -54,6 +50,20 @@ def read_npz_folder(folder: Path, *, task: str | None, aligned: bool, keep_paddi
         )
     except ValueError as error:
         raise ValueError(f"In '{folder}' (samples count through {', '.join(files)}): {error}") from error
+
+
+def read_npz_inputs(path: Path, keep_padding: bool) -> tuple[dict[str, list[np.ndarray]], np.ndarray]:
+    """One file's streams and ids. It needs no labels."""
+    arrays = _read_file(path)
+    inputs = _samples(arrays, keep_padding)
+    return inputs, arrays.get("id", np.arange(len(next(iter(inputs.values()))))).astype(str)
+
+
+def _samples(arrays: dict[str, np.ndarray], keep_padding: bool) -> dict[str, list[np.ndarray]]:
+    return {
+        name: [x if keep_padding else x[:n] for x, n in zip(arrays[name], arrays[f"{name}_lengths"], strict=True)]
+        for name in _stream_names(arrays)
+    }
 
 
 def _stream_names(arrays: dict[str, np.ndarray]) -> list[str]:
@@ -76,14 +86,14 @@ def _read_file(path: Path) -> dict[str, np.ndarray]:
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise ValueError(f"'{path}' is not a whole .npz file of plain arrays: {error}") from error
     names = _stream_names(arrays)
-    if not names or np.ndim(arrays.get("label", 0)) == 0:
-        raise ValueError(f"'{path}' needs 'label', and streams with '<name>_lengths', but holds {list(arrays)}.")
-    count = len(arrays["label"])
+    if not names:
+        raise ValueError(f"'{path}' needs streams, each with '<name>_lengths', but holds {list(arrays)}.")
+    count = len(np.atleast_1d(arrays[names[0]]))
     for key, array in arrays.items():
         if np.ndim(array) == 3 and key not in (*names, "label"):
             raise ValueError(f"In '{path}', {key!r} looks like a stream, but there is no '{key}_lengths'.")
         if key in (*names, *_COLUMNS) and array.shape[:1] != (count,):
-            raise ValueError(f"In '{path}', {key!r} has shape {array.shape}, but there are {count} labels.")
+            raise ValueError(f"In '{path}', {key!r} has shape {array.shape}, but there are {count} samples.")
     for name in names:
         values, lengths = arrays[name], arrays[f"{name}_lengths"]
         if values.ndim != 3:
