@@ -44,6 +44,7 @@ import sys, pathlib, numpy as np, keras_mmfusion, keras
 folder = pathlib.Path(sys.argv[1])
 for path in folder.glob("*.keras"):
     np.save(path.with_suffix(".npy"), keras.saving.load_model(path).predict_on_batch(dict(np.load(folder / "x.npz"))))
+assert keras.backend.backend() == "torch" or "torch" not in sys.modules, "loading needed torch"
 """
 
 

@@ -1,6 +1,7 @@
 """The folder of one training run: its settings, its checkpoint and its model."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +36,16 @@ class RunFolder:
                 f"'{self.path}' holds a run that differs in {', '.join(changed)}. Choose another directory."
             )
 
-    def save_checkpoint(self, state: list[np.ndarray], best: list[np.ndarray], history: list[Any]) -> None:
+    def save_checkpoint(self, history: list[Any], groups: list[list[np.ndarray]]) -> None:
         # One file, so that the weights, the optimiser and the history can never be from different epochs.
-        arrays: dict[str, Any] = {f"state_{index}": value for index, value in enumerate(state)}
-        arrays |= {f"best_{index}": value for index, value in enumerate(best)}
+        arrays = [array for group in groups for array in group]
         with atomic_write(self.checkpoint) as scratch:
-            np.savez(scratch, history=json.dumps(history), **arrays)
+            np.savez(scratch, *arrays, history=json.dumps(history), sizes=[len(group) for group in groups])
 
-    def load_checkpoint(self) -> tuple[list[np.ndarray], list[np.ndarray], list[Any]]:
-        with np.load(self.checkpoint, allow_pickle=False) as arrays:
-            state, best = ([arrays[key] for key in arrays if key.startswith(kind)] for kind in ("state_", "best_"))
-            return state, best, json.loads(str(arrays["history"]))
+    def load_checkpoint(self) -> tuple[list[Any], list[list[np.ndarray]]]:
+        with np.load(self.checkpoint, allow_pickle=False) as file:
+            arrays = (file[f"arr_{index}"] for index in range(file["sizes"].sum()))
+            return json.loads(str(file["history"])), [list(islice(arrays, size)) for size in file["sizes"]]
 
     def finish(self, model: keras.Model, record: dict[str, Any]) -> None:
         self._write_record(record)

@@ -35,7 +35,7 @@ def train(
     verbose: int | None = None,
     **builder_options: Any,
 ) -> FusionModel:
-    """Trains a model, and returns it with the weights of its best epoch on the validation split.
+    """Trains a model, and returns it with the averaged weights of its best epoch on the validation split.
 
     Args:
         name: One of `zoo.list_models()`.
@@ -82,7 +82,7 @@ def train(
     if "strides" not in builder_options and max(model.strides) > 1:
         strides = dict(zip(data.spec.streams, model.strides, strict=True))
         say(f"The streams are long, so the strides are {strides}. Set strides=1 to keep every step.")
-    supervisor = Supervisor(model, recipe, batches, folder, say)
+    supervisor = Supervisor(model, recipe, batches, len(data.valid), folder, say)
     if not supervisor.done:
         model.fit(
             batches,

@@ -32,8 +32,8 @@ class FusionModel(GuardedModel):
             that change is often small beside the differences between people, and says more.
         stream_dropout: The rate at which training hides a whole stream of a sample.
         offset_noise: Training shifts each feature of a sample by a random constant, of this many standard
-            deviations. It stands for the differences between people and between sensors. The default is 0.4,
-            but 0 for regression, where noise would pull predictions towards the mean.
+            deviations. It stands for the differences between people and between sensors. The default is the
+            model's own, but 0 for regression, where noise would pull predictions towards the mean.
         include_top: If False, the model returns the fused vector.
         padding_is_data: True for imported weights that were trained on unmasked padding. Such a model
             refuses datasets whose padding was removed.
@@ -45,6 +45,7 @@ class FusionModel(GuardedModel):
     # strides="auto" brings a stream that is usually longer than the first down to at most the second.
     long_stream = 100
     strided_length = 64
+    usual_offset_noise = 0.4
 
     def __init__(
         self,
@@ -75,7 +76,7 @@ class FusionModel(GuardedModel):
         self.movement = checks.flag("movement", movement)
         self.stream_dropout = checks.rate("stream_dropout", stream_dropout)
         if offset_noise is None:
-            offset_noise = 0.0 if spec.task == "regression" else 0.4
+            offset_noise = 0.0 if spec.task == "regression" else self.usual_offset_noise
         self.offset_noise = checks.non_negative("offset_noise", offset_noise)
         self.include_top = checks.flag("include_top", include_top)
         self.padding_is_data = checks.flag("padding_is_data", padding_is_data)
@@ -174,6 +175,9 @@ class FusionModel(GuardedModel):
             "training_record": self.training_record,
         }
 
+    def get_compile_config(self) -> dict[str, Any]:
+        return _without_torch_modules(super().get_compile_config())
+
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FusionModel":
         config = keras.saving.deserialize_keras_object(dict(config))
@@ -184,3 +188,12 @@ class FusionModel(GuardedModel):
         model.training_record = record
         model.trainable = trainable
         return model
+
+
+def _without_torch_modules(config: Any) -> Any:
+    """On torch, Keras records its optimisers under a module that does not import where torch is not installed."""
+    if not isinstance(config, dict):
+        return config
+    if str(config.get("module")).startswith("keras.src.backend.torch.optimizers"):
+        config = {**config, "module": "keras.optimizers", "registered_name": None}
+    return {key: _without_torch_modules(value) for key, value in config.items()}

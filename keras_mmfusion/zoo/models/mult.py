@@ -53,6 +53,8 @@ class MulT(FusionModel):
         kernel_size, **kwargs: See `FusionModel`.
     """
 
+    usual_offset_noise = 0.2
+
     def __init__(
         self,
         spec: Spec,
