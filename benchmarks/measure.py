@@ -83,4 +83,6 @@ def _once(engine: str, job: Job, start: str) -> tuple[float, int]:
     with ExitStack() as stack:
         worker = _Worker(engine, job, stack)
         seconds, peak = worker.repeat()
-        return time.perf_counter() - worker.started if start == "process" else seconds, peak
+        # The start happens once, so it is kept out of the scaling that follows.
+        start_up = time.perf_counter() - worker.started - seconds if start == "process" else 0
+        return seconds + start_up / job.scale, peak

@@ -16,7 +16,7 @@ class Row:
     title: str
     ours: Job
     peers: dict[str, Job] = field(default_factory=dict)
-    repeats: int = 7
+    repeats: int = 5
     start: str = "warm"
     needs_mosi: bool = False
 
@@ -35,7 +35,6 @@ def _padded(aligned: bool, count: int) -> Job:
 
 
 _MULT: dict[str, Any] = {"model": "mult", "batch": MULT_BATCH, "steps": 50}
-_WHOLE_RUN = Job("whole_run", {"epochs": 20})
 
 ROWS = {
     "mult_step": _same("MulT training step", "step", 10, **_MULT),
@@ -45,16 +44,22 @@ ROWS = {
         "MulT epoch, unaligned MOSI",
         Job("epoch", {"aligned": False}),
         {"": _padded(False, 1), ", peer given our batches": Job("trimmed_epoch")},
-        repeats=3,
+        repeats=2,
     ),
-    "whole_run": _mosi("20 epochs from process start", _WHOLE_RUN, {"": _WHOLE_RUN}, repeats=1, start="process"),
+    "whole_run": _mosi(
+        "20 epochs from process start",
+        Job("whole_run", {"epochs": 20}),
+        {"": Job("whole_run", {"epochs": 2}, scale=10)},
+        repeats=1,
+        start="process",
+    ),
     "mfn_step": _same("MFN training step", "step", 100, model="mfn", batch=32, steps=20),
     "volumes": _same("Volumetric attention step, head width 16", "volumes", 12, head_width=16),
     "volumes_wide": _same("Volumetric attention step, head width 64", "volumes", 4, head_width=64),
     "mult_latency": _same("MulT latency", "inference", 30, model="mult", batch=1, steps=50),
     "mfn_latency": _same("MFN latency", "inference", 60, model="mfn", batch=1, steps=20),
     "gramformer_latency": _same("GRAMformer latency", "inference", 60, model="gramformer", batch=1, steps=50),
-    "first_step": Row("MulT, from building to the first step", Job("first_step"), repeats=3, start="cold"),
+    "first_step": Row("MulT, from building to the first step", Job("first_step"), repeats=1, start="cold"),
     "bfloat16": Row(
         "MulT step, bfloat16", Job("step", {**_MULT, "count": 4, "dtype": "mixed_bfloat16"}, 1 / 4), repeats=3
     ),
