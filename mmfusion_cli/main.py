@@ -87,5 +87,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("mmfusion: interrupted", file=sys.stderr)
         return 130
-    print(json.dumps(result.data, indent=2) if arguments.json else result.text)
+    try:
+        print(json.dumps(result.data, indent=2) if arguments.json else result.text, flush=True)
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
