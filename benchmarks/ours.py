@@ -74,10 +74,13 @@ def volumes(head_width: int, count: int) -> Callable[[], Any]:
     return lambda: model.fit(arrays, arrays[0], batch_size=8, verbose=0)
 
 
+def with_streams(model: str, streams: int) -> mmf.zoo.FusionModel:
+    return getattr(mmf.zoo, model)({f"stream{index}": 16 for index in range(streams)}, width=32, num_heads=4, depth=2)
+
+
 def streams_step(model: str, streams: int, count: int) -> Callable[[], Any]:
-    widths = {f"stream{index}": 16 for index in range(streams)}
-    built = getattr(mmf.zoo, model)(widths, width=32, num_heads=4, depth=2)
-    arrays, labels = inputs.dense(widths, 32 * count, 50)
+    built = with_streams(model, streams)
+    arrays, labels = inputs.dense(built.spec.streams, 32 * count, 50)
     return lambda: built.fit(arrays, labels, verbose=0)
 
 
