@@ -1,0 +1,23 @@
+"""Score a saved model on a split."""
+
+from argparse import ArgumentParser, Namespace
+
+from mmfusion_cli.common import MODEL_HELP, Result, given, load_model
+from mmfusion_cli.data_options import DATA_HELP, add_scoring_options, load_scoring_data
+from mmfusion_cli.tables import metrics_table
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help=MODEL_HELP)
+    parser.add_argument("data", help=DATA_HELP)
+    add_scoring_options(parser)
+    parser.add_argument("--batch-size", type=int)
+
+
+def run(arguments: Namespace) -> Result:
+    import keras_mmfusion as mmf
+
+    model = load_model(arguments.model)
+    split = load_scoring_data(arguments, model.spec)[arguments.split]
+    scores = mmf.evaluate(model, split, **given(arguments, "batch_size"))
+    return Result(scores, metrics_table({arguments.split: scores}))

@@ -1,0 +1,36 @@
+"""Train a model, save it, and score it."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from mmfusion_cli.common import Result, given, option
+from mmfusion_cli.data_options import add_training_data, load_training_data
+from mmfusion_cli.tables import metrics_table
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help="a name from 'mmfusion list'")
+    add_training_data(parser)
+    parser.add_argument("--batch-size", type=int)
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--learning-rate", type=float)
+    parser.add_argument("--patience", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--directory", type=Path, help="default: runs/MODEL-DATA; a run found there is resumed")
+    parser.add_argument(
+        "--set", type=option, action="append", default=[], metavar="KEY=VALUE", help="a builder option, such as depth=3"
+    )
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+
+
+def run(arguments: Namespace) -> Result:
+    import keras_mmfusion as mmf
+
+    data = load_training_data(arguments)
+    directory = arguments.directory or Path("runs", f"{arguments.model}-{Path(arguments.data).resolve().name}")
+    settings = given(arguments, "epochs", "batch_size", "learning_rate", "patience", "seed")
+    settings |= {"directory": directory, "verbose": 0 if arguments.quiet else None, **dict(arguments.set)}
+    model = mmf.train(arguments.model, data, **settings)
+    scores = {name: mmf.evaluate(model, data[name]) for name in ("valid", "test") if len(data[name])}
+    saved = str(directory / "model.keras")
+    return Result({"model": saved, **scores}, f"{metrics_table(scores)}\nThe model is in {saved}")
