@@ -1,12 +1,15 @@
-"""The models by name, each with its builder and training recipe."""
+"""The models by name, each with its builder, training recipe and search space."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from keras_mmfusion import checks
+from keras_mmfusion.spec import Spec
 
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
+# The values that a search tries for each builder option, the default first. Every combination must build.
+Choices = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,17 @@ class Recipe:
 class Entry:
     builder: Callable[..., Any]
     recipe: Recipe
+    choices: Callable[[Spec], Choices]
 
 
 _ENTRIES: dict[str, Entry] = {}
 
 
-def register(recipe: Recipe) -> Callable[[_Builder], _Builder]:
+def register(recipe: Recipe, choices: Choices | Callable[[Spec], Choices]) -> Callable[[_Builder], _Builder]:
     """Registers a builder under its function's name."""
 
     def decorate(builder: _Builder) -> _Builder:
-        _ENTRIES[builder.__name__] = Entry(builder, recipe)
+        _ENTRIES[builder.__name__] = Entry(builder, recipe, choices if callable(choices) else lambda spec: choices)
         return builder
 
     return decorate

@@ -16,7 +16,7 @@ from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.projection import Projection
-from keras_mmfusion.zoo.registry import Recipe, register
+from keras_mmfusion.zoo.registry import Choices, Recipe, register
 
 
 @serializable
@@ -93,7 +93,21 @@ class GRAMformer(FusionModel):
         return self.encoder.activations(queries, max(sources)) * (4 + len(sources)) // 3
 
 
-@register(Recipe())
+def _choices(spec: Spec) -> Choices:
+    count = len(spec.streams)
+    heads = [number for number in (4, 2, 1) if 64 // number >= count]
+    return {
+        "width": [width for width in (64, 32, 96) if width // max(heads, default=1) >= count],
+        "num_heads": heads,
+        "depth": (2, 1, 3),
+        "query": tuple(spec.streams),
+        "beta": (1.5, 0.0, 0.5),
+        "kernel_size": (1, 3),
+        "dropout": (0.1, 0.0, 0.2, 0.3),
+    }
+
+
+@register(Recipe(), _choices)
 def gramformer(data: Data = None, **options: Any) -> GRAMformer:
     """Builds a compiled `GRAMformer` for a dataset, or for a dict of stream widths."""
     return build(GRAMformer, data, **options)

@@ -16,7 +16,7 @@ from keras_mmfusion.ops.timing import resample
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
-from keras_mmfusion.zoo.registry import Recipe, register
+from keras_mmfusion.zoo.registry import Choices, Recipe, register
 
 
 @serializable
@@ -109,7 +109,16 @@ class MFN(FusionModel):
         return keras.backend.backend() != "torch"
 
 
-@register(Recipe(learning_rate=6e-3))
+_CHOICES: Choices = {
+    "width": (32, 16, 64),
+    "memory_units": (64, 32, 128),
+    "hidden_units": (64, 32, 128),
+    "kernel_size": (1, 3),
+    "dropout": (0.2, 0.0, 0.1, 0.4),
+}
+
+
+@register(Recipe(learning_rate=6e-3), _CHOICES)
 def mfn(data: Data = None, **options: Any) -> MFN:
     """Builds a compiled `MFN` for a dataset, or for a dict of stream widths."""
     return build(MFN, data, **options)

@@ -16,7 +16,7 @@ from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
 from keras_mmfusion.zoo.projection import Projection
-from keras_mmfusion.zoo.registry import Recipe, register
+from keras_mmfusion.zoo.registry import Choices, Recipe, register
 
 # Below this many extra steps, padding is cheaper than a separate set of operations.
 _CHEAP_PADDING = 12
@@ -187,7 +187,17 @@ def _pack_classes(classes: list[list[int]], streams: dict[int, Stream]) -> list[
     return [(members, pack([streams[index] for index in members])) for members in present if members]
 
 
-@register(Recipe(epochs=30, patience=10))
+_CHOICES: Choices = {
+    "width": (32, 16, 48),
+    "depth": (1, 2),
+    "num_heads": (4, 2),
+    "kernel_size": (3, 1, 5),
+    "dropout": (0.1, 0.0, 0.2, 0.3),
+    "embedding_dropout": (0.1, 0.0, 0.25),
+}
+
+
+@register(Recipe(epochs=30, patience=10), _CHOICES)
 def mult(data: Data = None, **options: Any) -> MulT:
     """Builds a compiled `MulT` for a dataset, or for a dict of stream widths."""
     return build(MulT, data, **options)
