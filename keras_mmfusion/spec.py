@@ -1,14 +1,14 @@
 """Streams, task and class names: what the data and the models share."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from keras_mmfusion import checks
 
-TASKS = ("regression", "classification", "multilabel")
+TASKS = ("regression", "classification", "multilabel", "sequence_regression")
 
 
 def mask_key(stream: str) -> str:
@@ -21,11 +21,12 @@ class Spec:
 
     Attributes:
         streams: Each stream's name and width, in the model's order.
-        task: "regression", "classification" or "multilabel".
+        task: "regression", "classification", "multilabel", or "sequence_regression": targets at every step.
         num_outputs: The number of targets, classes or labels.
         class_names: A name for each output, if known.
         aligned: Whether step i of every stream is the same moment.
         lengths: Each stream's usual length, if known. It guides speed, and never changes a result.
+        feature_names: The names of the columns, for the streams that have them.
     """
 
     streams: dict[str, int]
@@ -34,6 +35,7 @@ class Spec:
     class_names: tuple[str, ...] | None = None
     aligned: bool = False
     lengths: tuple[int, ...] | None = None
+    feature_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.streams:
@@ -49,15 +51,30 @@ class Spec:
             raise ValueError("Classification needs at least two classes: `num_outputs` is 1.")
         if self.class_names is not None and len(self.class_names) != self.num_outputs:
             raise ValueError(f"There are {len(self.class_names)} class names for {self.num_outputs} outputs.")
+        if self.per_step and not self.aligned:
+            raise ValueError("The task 'sequence_regression' needs streams with a common step axis: aligned=True.")
+        for name, columns in self.feature_names.items():
+            if len(columns) != self.streams.get(name):
+                raise ValueError(f"There are {len(columns)} feature names for {name!r} in the streams {self.streams}.")
+
+    @property
+    def per_step(self) -> bool:
+        """Whether every step has targets of its own."""
+        return self.task == "sequence_regression"
 
     def to_config(self) -> dict[str, Any]:
         # Pairs, because the order of the streams fixes the weights and must survive any JSON tool.
-        return {**asdict(self), "streams": [[name, int(width)] for name, width in self.streams.items()]}
+        config = {**asdict(self), "streams": [[name, int(width)] for name, width in self.streams.items()]}
+        # Left out when empty, so that the records of earlier runs still match.
+        if named := config.pop("feature_names"):
+            config["feature_names"] = [[name, list(columns)] for name, columns in named.items()]
+        return config
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Spec":
         tuples = {key: config[key] and tuple(config[key]) for key in ("class_names", "lengths")}
-        return cls(**{**config, **tuples, "streams": dict(config["streams"])})
+        named = {name: tuple(columns) for name, columns in config.get("feature_names", ())}
+        return cls(**{**config, **tuples, "streams": dict(config["streams"]), "feature_names": named})
 
     def per_stream(self, option: str, value: Any, default: int = 1) -> tuple[int, ...]:
         """Expands an option that is one number, a dict by stream name, or a number for each stream."""
@@ -80,6 +97,29 @@ class Spec:
             raise ValueError(
                 f"Wrong streams ({'; '.join(faults)}): expected {expected}, each with an optional "
                 f"'<name>_mask', but got {list(keys)}."
+            )
+
+    def check_names(self, data: "Spec", labels: bool = True) -> None:
+        """Refuses data whose columns or, with `labels`, classes would be matched to ours by position, wrongly."""
+        advice = "`split.like(model.spec)` matches them by name."
+        for name, columns in self.feature_names.items():
+            for index, (ours, theirs) in enumerate(zip(columns, data.feature_names.get(name, ()), strict=False)):
+                if ours != theirs:
+                    raise ValueError(
+                        f"Column {index} of stream {name!r} is {ours!r} for the model, but {theirs!r} in the data. "
+                        + advice
+                    )
+        if not labels or not data.class_names or self.task != data.task:
+            return
+        if self.class_names and self.class_names[: data.num_outputs] != data.class_names:
+            raise ValueError(
+                f"The model's classes are {list(self.class_names)}, but the data's are {list(data.class_names)}. "
+                + advice
+            )
+        if not self.class_names and data.num_outputs < self.num_outputs:
+            raise ValueError(
+                f"The model's {self.num_outputs} classes have no names, so it is not known which of them "
+                f"{list(data.class_names)} are. Give the data `class_names` for all of them, in the model's order."
             )
 
     def check_inputs(self, inputs: Any) -> None:
@@ -105,14 +145,18 @@ class Spec:
             raise ValueError(f"Aligned streams must have the same number of steps, but have {steps}.")
 
     def check_labels(self, labels: np.ndarray) -> None:
-        """Checks class indices [N], or targets [N, num_outputs]."""
+        """Checks class indices [N], targets [N, num_outputs], or targets at every step [N, steps, num_outputs]."""
         columns = 1 if self.task == "classification" else self.num_outputs
         if labels.dtype.kind not in "biuf":
             raise ValueError(f"Labels for {self.task} must be numbers here, but have dtype {labels.dtype}.")
-        if labels.shape[1:] != (columns,) and not (columns == 1 and labels.ndim == 1):
+        if self.per_step:
+            fits, expected = labels.shape[2:] == (columns,), f"[N, steps, {columns}]"
+        else:
+            fits = labels.shape[1:] == (columns,) or (columns == 1 and labels.ndim == 1)
             expected = "[N]" if columns == 1 else f"[N, {columns}]"
+        if not fits:
             raise ValueError(f"Labels for this {self.task} must have shape {expected}, but have {labels.shape}.")
-        if self.task == "regression":
+        if self.task in ("regression", "sequence_regression"):
             bad, allowed = ~np.isfinite(labels), "finite"
         elif self.task == "multilabel":
             bad, allowed = ~((labels >= 0) & (labels <= 1)), "from 0 to 1"

@@ -51,6 +51,10 @@ class Split:
             groups=None if self.groups is None else self.groups[rows],
         )
 
+    def target_rows(self) -> np.ndarray:
+        """Every real target, as [rows, outputs]: a row for each sample, or for each of its steps."""
+        return self.labels.reshape(-1, self.spec.num_outputs)
+
     def require_samples(self) -> "Split":
         if not len(self):
             raise ValueError(f"The {self.name} split is empty.")
