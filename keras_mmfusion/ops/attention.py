@@ -45,9 +45,9 @@ class Pairing:
         """Tokens to [groups, heads * batch, head width, steps], or with the last two axes swapped."""
         groups, head_width = x.shape[0], x.shape[1] // self.heads
         x = ops.reshape(x, (groups * self.heads, head_width, self.batch, steps))
-        if steps_first:
-            return ops.reshape(ops.transpose(x, (0, 2, 3, 1)), (groups, -1, steps, head_width))
-        return ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (groups, -1, head_width, steps))
+        x = ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (groups, -1, head_width, steps))
+        # Swapped last, this is a view on torch, whose matmul is several times faster on that layout.
+        return ops.transpose(x, (0, 1, 3, 2)) if steps_first else x
 
     def merge_heads(self, x: Tensor) -> Tensor:
         groups, head_width = x.shape[0], x.shape[2]

@@ -15,7 +15,7 @@ Runner = Callable[[dict[str, np.ndarray]], np.ndarray]
 # On torch, Python is most of a small batch's time. Recording a graph takes about a second, so it is done only for
 # a shape that has come RECORD_AFTER times and holds at most _SMALL steps of each stream.
 RECORD_AFTER = 25
-_SMALL = 256
+_SMALL = 2048
 _MAX_GRAPHS = 32
 
 
