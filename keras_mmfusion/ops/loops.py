@@ -1,6 +1,8 @@
 """A loop over the first axis that is fast, and allows a dynamic length, on every backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import keras
 from keras import ops
@@ -9,6 +11,9 @@ from keras_mmfusion.ops.masks import Tensor
 
 State = list[Tensor]
 Step = Callable[[State, Sequence[Tensor]], State]
+Loop = Callable[[Step, State, Sequence[Tensor], bool], tuple[State, Tensor]]
+
+_chosen: ContextVar[Loop | None] = ContextVar("loop", default=None)
 
 
 def scan(step: Step, state: State, inputs: Sequence[Tensor], history: bool = False) -> tuple[State, Tensor]:
@@ -17,8 +22,18 @@ def scan(step: Step, state: State, inputs: Sequence[Tensor], history: bool = Fal
     Returns:
         The last state and, with `history`, the first part of every state, stacked.
     """
-    loop = {"torch": _python_loop, "tensorflow": _tensorflow_loop}.get(keras.backend.backend(), _keras_loop)
-    return loop(step, state, inputs, history)
+    usual = {"torch": python_loop, "tensorflow": _tensorflow_loop}.get(keras.backend.backend(), _keras_loop)
+    return (_chosen.get() or usual)(step, state, inputs, history)
+
+
+@contextmanager
+def looping_with(loop: Loop | None) -> Iterator[None]:
+    """Makes `scan` use another loop, for a runtime that cannot run the backend's usual one."""
+    token = _chosen.set(loop)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
 
 
 def _keras_loop(step: Step, state: State, inputs: Sequence[Tensor], history: bool) -> tuple[State, Tensor]:
@@ -29,7 +44,7 @@ def _keras_loop(step: Step, state: State, inputs: Sequence[Tensor], history: boo
     return ops.scan(body, state, list(inputs))
 
 
-def _python_loop(step: Step, state: State, inputs: Sequence[Tensor], history: bool) -> tuple[State, Tensor]:
+def python_loop(step: Step, state: State, inputs: Sequence[Tensor], history: bool) -> tuple[State, Tensor]:
     """On torch, `ops.scan` indexes each step, and each index has a backward pass as large as the sequence."""
     past = []
     for at_step in zip(*map(ops.unstack, inputs), strict=True):

@@ -1,0 +1,109 @@
+"""Converts a model, and checks the artifact in its runtime. This runs on the TensorFlow backend."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_mmfusion.exporting.formats import Format
+from keras_mmfusion.exporting.interface import Arrays, Interface, interface_of
+from keras_mmfusion.exporting.probes import TOLERANCES, Probe
+from keras_mmfusion.exporting.streaming import Stepper, run_steps
+from keras_mmfusion.spec import mask_key
+from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.inference import Runner
+
+_MESSAGE_LIMIT = 1500
+
+
+@dataclass(frozen=True)
+class Job:
+    """`score`, if any, gives a model's metrics on the user's data. `artifact` is a scratch path."""
+
+    format: Format
+    artifact: Path
+    quantize: str | None
+    streaming: bool
+    probes: list[Probe]
+    score: Callable[[FusionModel], dict[str, float]] | None
+
+
+class Outcome(NamedTuple):
+    description: dict[str, Any]
+    difference: float
+    float32_bytes: int
+    metrics: dict[str, float] | None
+
+
+def copy_of(model: FusionModel, **changes: Any) -> FusionModel:
+    """An uncompiled float32 model with the same weights, and with some options changed."""
+    copy = type(model).from_config({**model.get_config(), "dtype": "float32", **changes})
+    copy.set_weights([np.asarray(weight, "float32") for weight in model.get_weights()])
+    return copy
+
+
+def portable_copy(model: FusionModel) -> FusionModel:
+    """Neither TFLite nor every ONNX runtime has a determinant, and the factored volume equals it."""
+    return copy_of(model, **({"method": "factored"} if getattr(model, "method", None) == "det" else {}))
+
+
+def convert(model: FusionModel, job: Job) -> Outcome:
+    """Takes a `portable_copy`, which it uses up."""
+    # A step of every stream at a time is what aligned means.
+    traced = copy_of(model, spec=replace(model.spec, aligned=True).to_config()) if job.streaming else model
+    state_size = Stepper(traced).state_size if job.streaming else None
+    interface = interface_of(model, state_size)
+    implementation = job.format.implementation()
+    with _naming_errors(f"{type(model).__name__} could not be converted to {job.format.name}"):
+        implementation.write(traced, interface, job.artifact)
+    float32_bytes = size_of(job.artifact)
+    # The float32 file is always checked, so that a fault cannot hide in the looser check.
+    run, difference = _verify(job, interface, None)
+    if job.quantize:
+        interface = interface_of(model, state_size, job.quantize)
+        implementation.quantize(interface, job.artifact, job.quantize)
+        run, difference = _verify(job, interface, job.quantize)
+    model._runner = run
+    return Outcome(interface.description, difference, float32_bytes, job.score(model) if job.score else None)
+
+
+def size_of(path: Path) -> int:
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+
+
+def _verify(job: Job, interface: Interface, quantize: str | None) -> tuple[Runner, float]:
+    subject = f"The {quantize or 'float32'} {job.format.name} model"
+    with _naming_errors(f"{subject} does not run"):
+        run = _runner(job, interface)
+        differences = {probe.title: probe.difference(run(probe.inputs)) for probe in job.probes}
+    title, worst = max(differences.items(), key=lambda item: item[1])
+    if worst > TOLERANCES[quantize]:
+        raise ValueError(
+            f"{subject} differs from Keras by {worst:.2g} on {title}, where {TOLERANCES[quantize]:g} is allowed. "
+            "Nothing was written."
+        )
+    return run, worst
+
+
+def _runner(job: Job, interface: Interface) -> Runner:
+    call = job.format.implementation().load(job.artifact)
+
+    def run(batch: Arrays) -> np.ndarray:
+        batch = {mask_key(name): np.ones(batch[name].shape[:2], "int32") for name in interface.about["streams"]} | batch
+        return run_steps(call, interface, batch) if job.streaming else call(batch)[interface.output]
+
+    return run
+
+
+@contextmanager
+def _naming_errors(failure: str) -> Iterator[None]:
+    """The converters and runtimes raise errors of many types, some of them pages long."""
+    try:
+        yield
+    except (OSError, ImportError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{failure}. Nothing was written. {str(error)[:_MESSAGE_LIMIT]}") from error

@@ -1,0 +1,126 @@
+"""A recurrent model as a function of one step and an explicit state."""
+
+import math
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_mmfusion.exporting.interface import Arrays, Call, Interface
+from keras_mmfusion.ops.loops import looping_with, python_loop
+from keras_mmfusion.ops.masks import Stream, Tensor, gather_steps, masked, reorder, step_numbers, union
+from keras_mmfusion.spec import mask_key
+from keras_mmfusion.zoo.fusion_model import FusionModel
+
+
+def check_streamable(model: FusionModel) -> None:
+    name = type(model).__name__
+    if not (hasattr(model, "initial_state") and hasattr(model, "advance")):
+        raise ValueError(f"{name} reads whole sequences, so it cannot stream. Use a recurrent model, such as 'mfn'.")
+    if model.spec.aligned:
+        return
+    obstacles = {
+        f"was built for streams of different lengths, {model.spec.lengths}": len(set(model.spec.lengths or [1])) > 1,
+        f"has different strides, {model.strides}": len(set(model.strides)) > 1,
+        f"aligns its streams by {model.align!r}": model.align != "resample",
+        "has a strided convolution": max(model.kernel_size) >= model.strides[0] > 1,
+        "has 'valid' kernels of different sizes": model.conv_padding == "valid" and len(set(model.kernel_size)) > 1,
+    }
+    for obstacle in filter(obstacles.get, obstacles):
+        raise ValueError(
+            f"Streaming takes one step of every stream at a time, but this {name} is not aligned and {obstacle}. "
+            "Bring the streams to one rate, and train with aligned=True."
+        )
+
+
+class Stepper:
+    """Steps an aligned model. After any number of steps, the output is the whole model's on those steps.
+
+    The stem's movement, pooling and convolution look at neighbouring steps, even later ones. So the state holds
+    the last few raw steps, and the recurrent state from before them. Each call runs the stem on that buffer. Steps
+    that the future can still change count for the output only; the oldest is committed once it is final.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.stride, kernel = model.strides[0], max(model.kernel_size)
+        left = (kernel - 1) // 2 if model.conv_padding == "same" else 0
+        # Both count the stem's output steps, of `stride` raw steps each.
+        self.behind, self.ahead = left + model.movement, kernel - 1 - left
+        self.capacity = (self.behind + 1 + self.ahead) * self.stride
+        one, two = ([tuple(part.shape) for part in model.initial_state(batch)] for batch in (1, 2))
+        self.batch_axes = [int(np.argmax(np.subtract(b, a))) for a, b in zip(one, two, strict=True)]
+        recurrent = [shape[:axis] + shape[axis + 1 :] for shape, axis in zip(one, self.batch_axes, strict=True)]
+        # A buffer's last feature is its mask.
+        self.shapes = [(self.capacity, width + 1) for width in model.spec.streams.values()] + recurrent
+        self.ends = list(accumulate(map(math.prod, self.shapes)))
+        self.state_size = int(self.ends[-1])
+
+    def __call__(self, inputs: Mapping[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        """From streams [batch, width] with masks [batch], to the output and the next state [batch, state_size]."""
+        names, initial = list(self.model.spec.streams), self.model.initial_state(ops.shape(state)[0])
+        parts = [
+            ops.reshape(state[:, start:end], (-1, *shape))
+            for start, end, shape in zip([0, *self.ends], self.ends, self.shapes, strict=False)
+        ]
+        buffers = parts[: len(names)]
+        # Kept as an offset from the initial state, so that every sequence starts from zeros.
+        offsets = zip(parts[len(names) :], self.batch_axes, initial, strict=True)
+        old = [ops.moveaxis(part, 0, axis) + start for part, axis, start in offsets]
+
+        before = _filled(buffers)
+        slot = ops.expand_dims(ops.cast(ops.equal(step_numbers(self.capacity), before), "float32"), -1)
+        buffers = [buffer + slot * self._entry(index, inputs) for index, buffer in enumerate(buffers)]
+        pending = ops.maximum(before // self.stride - self.ahead, 0)
+        streams = self.model.stem.prepare(_as_inputs(names, buffers), False)
+        with looping_with(python_loop):
+            fused, new = self.model.advance(_steps(streams, pending, 1), old, False)
+            if self.ahead:
+                fused, _ = self.model.advance(_steps(streams, pending + 1, self.ahead), new, False)
+
+        filled = _filled(buffers)
+        final = filled >= (pending + 1 + self.ahead) * self.stride
+        shift = ops.cast(filled >= self.capacity, "int32") * self.stride + step_numbers(self.capacity)
+        kept = [_flat(gather_steps(ops.pad(x, [[0, 0], [0, self.stride], [0, 0]]), shift)) for x in buffers]
+        for was, now, start, axis in zip(parts[len(names) :], new, initial, self.batch_axes, strict=True):
+            kept.append(ops.where(final, _flat(ops.moveaxis(now - start, axis, 0), was), _flat(was)))
+        output = self.model.head.score(fused, False) if self.model.include_top else fused
+        return output, ops.concatenate(kept, axis=1)
+
+    def _entry(self, index: int, inputs: Mapping[str, Tensor]) -> Tensor:
+        """One stream's new step and its mask, [batch, 1, width + 1]: finite, and zero where the step is not real."""
+        name = list(self.model.spec.streams)[index]
+        values = ops.where(ops.abs(inputs[name]) < float("inf"), inputs[name], self.model.stem.means[index].value)
+        entry = ops.expand_dims(ops.pad(values, [[0, 0], [0, 1]], constant_values=1.0), 1)
+        return masked(entry, ops.expand_dims(inputs[mask_key(name)], 1)).values
+
+
+def _flat(x: Tensor, like: Tensor = None) -> Tensor:
+    return ops.reshape(x, (-1, math.prod((x if like is None else like).shape[1:])))
+
+
+def _filled(buffers: list[Tensor]) -> Tensor:
+    """[batch, 1]: the steps in the buffers. A step at which no stream is real takes no room."""
+    return ops.sum(ops.cast(union([buffer[:, :, -1] > 0 for buffer in buffers]), "int32"), axis=1, keepdims=True)
+
+
+def _as_inputs(names: list[str], buffers: list[Tensor]) -> dict[str, Tensor]:
+    values = {name: buffer[:, :, :-1] for name, buffer in zip(names, buffers, strict=True)}
+    return values | {mask_key(name): buffer[:, :, -1] > 0 for name, buffer in zip(names, buffers, strict=True)}
+
+
+def _steps(streams: list[Stream], first: Tensor, count: int) -> list[Stream]:
+    return [reorder(stream, first + ops.convert_to_tensor(np.arange(count, dtype="int32"))) for stream in streams]
+
+
+def run_steps(call: Call, interface: Interface, batch: Arrays) -> np.ndarray:
+    """Feeds a batch of sequences to a streaming artifact, and returns its last output."""
+    steps = max(x.shape[1] for x in batch.values())
+    batch = {key: np.pad(x, [(0, 0), (0, steps - x.shape[1]), (0, 0)][: x.ndim]) for key, x in batch.items()}
+    state = np.zeros((len(next(iter(batch.values()))), interface.state_size or 0), "float32")
+    for step in range(steps):
+        results = call({**{key: np.ascontiguousarray(x[:, step]) for key, x in batch.items()}, interface.state: state})
+        state = results[interface.next_state]
+    return results[interface.output]
