@@ -19,6 +19,29 @@ settings.register_profile("quick", max_examples=40, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-model", action="store_true", help="run the whole contract on JAX and TensorFlow too")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On a backend that compiles, tests marked `mostly_shared` take one transformer and one recurrent model."""
+    if keras.backend.backend() == "torch" or config.getoption("--every-model"):
+        return
+    marked = [item for item in items if item.get_closest_marker("mostly_shared")]
+    left_out = [item for item in marked if item.callspec.params["name"] not in ("mult", "mfn")]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_each_program_once(tmp_path_factory):
+    if keras.backend.backend() == "jax":
+        import jax
+
+        jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     keras.utils.set_random_seed(0)

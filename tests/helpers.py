@@ -12,10 +12,22 @@ import keras_mmfusion as mmf
 BACKEND = keras.backend.backend()
 INSTALLED_BACKENDS = [name for name in ("jax", "tensorflow", "torch") if find_spec(name)]
 WIDTHS = {"words": 5, "voice": 3, "face": 4}
+_TRANSFORMER = {"width": 8, "num_heads": 2, "depth": 1}
 _SMALL = {
-    "mult": {"width": 8, "num_heads": 2, "depth": 1},
-    "gramformer": {"width": 8, "num_heads": 2, "depth": 1},
+    "mult": _TRANSFORMER,
+    "gramformer": _TRANSFORMER,
+    "early_fusion_transformer": _TRANSFORMER,
+    "late_fusion_transformer": _TRANSFORMER,
+    "single_stream": _TRANSFORMER,
+    "mbt": {**_TRANSFORMER, "depth": 2, "bottlenecks": 2},
     "mfn": {"width": 6, "memory_units": 5, "hidden_units": 7},
+    "graph_mfn": {"width": 6, "memory_units": 5, "hidden_units": 7, "vertex_units": 8},
+    "ef_lstm": {"width": 10, "hidden_units": 12},
+    "lf_lstm": {"width": 6, "hidden_units": 12},
+    "raven": {"width": 8, "frame_units": 5},
+    "mctn": {"width": 8},
+    "tfn": {"width": 6, "encoder_units": 12, "hidden_units": 12},
+    "lmf": {"width": 6, "encoder_units": 12, "rank": 2},
 }
 
 
@@ -24,6 +36,9 @@ def small_options(name):
 
 
 def small(name, data=WIDTHS, **options):
+    """A tiny model. "mfn+ctc" is one that learns its alignment."""
+    if name.endswith("+ctc"):
+        name, options = name.removesuffix("+ctc"), {"align": "ctc", "max_steps": 5, **options}
     return getattr(mmf.zoo, name)(data, **{**small_options(name), **options})
 
 
@@ -71,7 +86,7 @@ def gradients(function, inputs, variables=()):
         import jax
 
         def pure(inputs, values):
-            with keras.StatelessScope(state_mapping=list(zip(variables, values, strict=True))):
+            with keras.StatelessScope(list(zip(variables, values, strict=True)), collect_losses=True):
                 return function(*inputs)
 
         first, second = jax.jit(jax.grad(pure, (0, 1)))(inputs, [v.value for v in variables])

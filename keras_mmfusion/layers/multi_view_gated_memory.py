@@ -93,20 +93,27 @@ class MultiViewGatedMemory(MapLayer):
         memory = self._step(maps, self._from_memory(), memory, *self._before_memory(inputs, maps, seed))
         return memory, [memory]
 
-    def run(self, sequence: Tensor, mask: Tensor | None, memory: Tensor, training: bool | None) -> Tensor:
-        """The memory after [steps, batch, features], with only the gates left inside the loop."""
+    def run(
+        self, sequence: Tensor, mask: Tensor | None, memory: Tensor, training: bool | None, per_step: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Runs over [steps, batch, features], with only the gates left inside the loop. `mask` is [batch, steps].
+
+        Returns:
+            The last memory or, with `per_step`, [batch, steps, units]; and the last memory.
+        """
         maps = self.read_maps()
         weights = maps, self._from_memory()
         inputs = self._before_memory(sequence, maps, self.seed_generator if training and self.dropout else None)
         if mask is not None:
-            inputs.append(ops.expand_dims(ops.cast(mask, sequence.dtype), -1))
+            inputs.append(ops.expand_dims(ops.transpose(ops.cast(mask, sequence.dtype), (1, 0)), -1))
 
         def step(state: list[Tensor], at_step: Sequence[Tensor]) -> list[Tensor]:
             if mask is None:
                 return [self._step(*weights, state[0], *at_step)]
             return [ops.where(at_step[-1] > 0, self._step(*weights, state[0], *at_step[:-1]), state[0])]
 
-        return scan(step, [memory], inputs)[0][0]
+        (last,), past = scan(step, [memory], inputs, history=per_step)
+        return ops.transpose(past, (1, 0, 2)) if per_step else last, last
 
     def _step_seed(self, inputs: Tensor, memory: Tensor) -> Any:
         if keras.backend.backend() != "jax":

@@ -1,6 +1,7 @@
 """One LSTM for each of several streams on a common step axis, all in one loop."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import keras
@@ -11,8 +12,9 @@ from keras_mmfusion.layers.base import MapLayer, Shape, dense, glorot, serializa
 from keras_mmfusion.ops.loops import scan
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask
 from keras_mmfusion.ops.packed import Affine
+from keras_mmfusion.ops.timing import longest, pad_steps
 
-_GATES = 4  # input, forget, candidate, output
+GATES = 4  # input, forget, candidate, output
 
 
 @serializable
@@ -27,10 +29,10 @@ class ParallelLSTMs(MapLayer):
     def build(self, streams_shape: Sequence[Shape]) -> None:
         for index, (shape, units) in enumerate(zip(streams_shape, self.units, strict=True)):
             name = f"input_{index}"
-            self.add_map(name, (shape[-1], _GATES, units), (_GATES, units), glorot(shape[-1], _GATES * units))
+            self.add_map(name, (shape[-1], GATES, units), (GATES, units), glorot(shape[-1], GATES * units))
             self.biases[name].assign(np.outer([0, 1, 0, 0], np.ones(units)))  # start by remembering
             recurrent = self.add_weight(
-                shape=(units, _GATES, units), initializer=glorot(units, _GATES * units), name=f"recurrent_{index}"
+                shape=(units, GATES, units), initializer=glorot(units, GATES * units), name=f"recurrent_{index}"
             )
             self.recurrent_kernels.append(recurrent)
 
@@ -51,33 +53,101 @@ class ParallelLSTMs(MapLayer):
     def initial_state(self, batch: Tensor) -> list[Tensor]:
         return [ops.zeros((len(self.units), batch, max(self.units)), self.compute_dtype)] * 2
 
-    def run(self, streams: Sequence[Stream], state: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
+    def run(
+        self,
+        streams: Sequence[Stream],
+        state: list[Tensor] | None = None,
+        *,
+        record: tuple[str, ...] = (),
+        restarts: Sequence[Tensor] | None = None,
+    ) -> tuple[list[Tensor], Tensor, list[Tensor]]:
         """Runs every LSTM. A masked step leaves its stream's state as it is.
 
+        Args:
+            record: Which of "cell" and "hidden" to keep for every step.
+            restarts: For each stream, [batch, steps]: true where the state starts again from zero.
+
         Returns:
-            The cell states [1 + steps, batch, all units], from the initial one on; the last hidden states
+            Each record [1 + steps, batch, all units], from the initial state on; the last hidden states
             [batch, all units]; and the state to continue from.
         """
+        state = state or self.initial_state(ops.shape(streams[0].values)[0])
         projected = [
             dense(stream.values, Affine(*map(self._widened, weights)))
             for stream, weights in zip(streams, self.read_maps().values(), strict=True)
         ]
         recurrent = ops.stack([self._widened(self._padded(self.read(k), 0)) for k in self.recurrent_kernels])
-        inputs = [ops.transpose(ops.stack(projected), (2, 0, 1, 3))]
+        inputs = {"gates": ops.transpose(ops.stack(projected), (2, 0, 1, 3))}
         if any(stream.mask is not None for stream in streams):
-            real = ops.stack([ops.cast(full_mask(stream), self.compute_dtype) for stream in streams])
-            inputs.append(ops.expand_dims(ops.transpose(real, (2, 0, 1)), -1))
+            inputs["real"] = self._flags([full_mask(stream) for stream in streams])
+        if restarts is not None:
+            inputs["carry"] = 1 - self._flags(restarts)
+
+        def with_record(cell: Tensor, hidden: Tensor) -> list[Tensor]:
+            """The loop keeps the first part of every state, which is the cell unless something is put before it."""
+            if "hidden" not in record:
+                return [cell, hidden]
+            return [ops.concatenate([cell, hidden], axis=-1) if "cell" in record else hidden, cell, hidden]
 
         def step(state: list[Tensor], at_step: Sequence[Tensor]) -> list[Tensor]:
-            cell, hidden = state
-            admit, forget, candidate, emit = ops.split(at_step[0] + hidden @ recurrent, _GATES, axis=-1)
-            new_cell = ops.sigmoid(forget) * cell + ops.sigmoid(admit) * ops.tanh(candidate)
-            new_hidden = ops.sigmoid(emit) * ops.tanh(new_cell)
-            if len(at_step) == 1:
-                return [new_cell, new_hidden]
-            real = at_step[1] > 0
-            return [ops.where(real, new_cell, cell), ops.where(real, new_hidden, hidden)]
+            now, old = dict(zip(inputs, at_step, strict=True)), state[-2:]
+            cell, hidden = (part * now["carry"] for part in old) if "carry" in now else old
+            new = lstm_step(now["gates"] + hidden @ recurrent, cell)
+            if "real" in now:
+                real = now["real"] > 0
+                new = [ops.where(real, after, before) for after, before in zip(new, old, strict=True)]
+            return with_record(*new)
 
-        last, cells = scan(step, state, inputs, history=True)
-        cells = ops.concatenate([ops.expand_dims(state[0], 0), cells])
-        return self._side_by_side(cells), self._side_by_side(last[1]), last
+        first = with_record(*state)
+        last, past = scan(step, first, list(inputs.values()), history=bool(record))
+        records = []
+        if record:
+            past = ops.concatenate([ops.expand_dims(first[0], 0), past])
+            records = ops.split(past, 2, axis=-1) if len(record) == 2 else [past]
+        return [self._side_by_side(part) for part in records], self._side_by_side(last[-1]), last[-2:]
+
+    def _flags(self, masks: Sequence[Tensor]) -> Tensor:
+        """Each stream's [batch, steps] to numbers [steps, streams, batch, 1]."""
+        flags = ops.stack([ops.cast(mask, self.compute_dtype) for mask in masks])
+        return ops.expand_dims(ops.transpose(flags, (2, 0, 1)), -1)
+
+    def summarize(self, streams: Sequence[Stream], per_step: bool = False) -> Tensor:
+        """The hidden states of streams of any lengths, side by side: the last ones, or [batch, steps, all units]."""
+        if not per_step:
+            return self.run(pad_together(streams))[1]
+        return after_each_step(self.run(pad_together(streams), record=("hidden",))[0][0])
+
+    def sequences(self, streams: Sequence[Stream]) -> list[Stream]:
+        """Each stream's hidden states, padded to the longest stream."""
+        streams = pad_together(streams)
+        parts = self.separate(self.summarize(streams, per_step=True))
+        return [Stream(part, stream.mask) for part, stream in zip(parts, streams, strict=True)]
+
+    def separate(self, x: Tensor) -> list[Tensor]:
+        """[..., all units] to each stream's [..., units]."""
+        return ops.split(x, list(accumulate(self.units[:-1])), axis=-1) if len(self.units) > 1 else [x]
+
+
+def lstm_step(gates: Tensor, cell: Tensor) -> list[Tensor]:
+    """The new cell and hidden states, from the gates' inputs side by side."""
+    admit, forget, candidate, emit = ops.split(gates, GATES, axis=-1)
+    cell = ops.sigmoid(forget) * cell + ops.sigmoid(admit) * ops.tanh(candidate)
+    return [cell, ops.sigmoid(emit) * ops.tanh(cell)]
+
+
+def after_each_step(record: Tensor) -> Tensor:
+    """A record of `ParallelLSTMs.run` as [batch, steps, units]."""
+    return ops.transpose(record[1:], (1, 0, 2))
+
+
+def pad_together(streams: Sequence[Stream]) -> list[Stream]:
+    if len(streams) == 1:
+        return list(streams)
+    steps = longest([ops.shape(stream.values)[1] for stream in streams])
+    return [pad_steps(stream, steps) for stream in streams]
+
+
+def built_lstms(input_widths: Sequence[int], units: int | Sequence[int], **kwargs: Any) -> ParallelLSTMs:
+    lstms = ParallelLSTMs(units if isinstance(units, Sequence) else [units] * len(input_widths), **kwargs)
+    lstms.build([(None, None, width) for width in input_widths])
+    return lstms

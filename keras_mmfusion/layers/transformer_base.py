@@ -1,6 +1,6 @@
 """The pre-norm stack that MulT and GRAMformer share, around either kind of attention."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import AttentionBase, per_block
 from keras_mmfusion.layers.base import MapLayer, Maps, Shape
 from keras_mmfusion.ops.attention import Pairing, pair
-from keras_mmfusion.ops.dropout import SharedDropout
+from keras_mmfusion.ops.dropout import SharedDropout, no_dropout
 from keras_mmfusion.ops.masks import Tensor, last_real
 from keras_mmfusion.ops.packed import Affine, Packed, after_norm, embed, linear, normalize, unpack, weighted_steps
 from keras_mmfusion.ops.timing import longest
@@ -93,8 +93,7 @@ class TransformerBase(MapLayer):
         groups, width = target.values.shape[:2]
         pairing = pair(target, source or target, self.num_heads, self.causal, aligned)
         pairing.training, pairing.scores = bool(training), scores
-        if training and (self.dropout or self.attention_dropout or self.embedding_dropout):
-            pairing.drop = self._dropout_for(pairing, width)
+        pairing.drop = self.dropout_for(pairing, width)
 
         x = pairing.drop(embed(target, self.add_positions), self.embedding_dropout)
         memory = None
@@ -106,17 +105,25 @@ class TransformerBase(MapLayer):
             if pooling == "last" and index == self.depth:
                 x, pairing = _last_query(x, target.mask, pairing)
                 normed = normalize(x)
-            x = x + pairing.drop(self.attention.attend(block, normed, keys, pairing), self.dropout)
-            hidden = pairing.drop(ops.relu(linear(normalize(x), block["expand"])), self.dropout)
-            x = x + pairing.drop(linear(hidden, block["contract"]), self.dropout)
+            x = self.run_block(block, x, normed, keys, pairing)
 
         x = normalize(x) * final["norm"].kernel + final["norm"].bias
         if pooling == "last":
             return x
         x = ops.reshape(x, (groups, width, pairing.batch, pairing.queries))
-        return x if pooling is None else _mean_step(x, target.mask)
+        return x if pooling is None else mean_step(x, target.mask)
 
-    def _dropout_for(self, pairing: Pairing, width: int) -> SharedDropout:
+    def run_block(self, maps: Maps, x: Tensor, normed: Tensor, keys: Tensor, pairing: Pairing) -> Tensor:
+        x = x + pairing.drop(self.attention.attend(maps, normed, keys, pairing), self.dropout)
+        hidden = pairing.drop(self.activate(linear(normalize(x), maps["expand"])), self.dropout)
+        return x + pairing.drop(linear(hidden, maps["contract"]), self.dropout)
+
+    def activate(self, x: Tensor) -> Tensor:
+        return ops.relu(x)
+
+    def dropout_for(self, pairing: Pairing, width: int) -> Callable[[Tensor, float], Tensor]:
+        if not (pairing.training and (self.dropout or self.attention_dropout or self.embedding_dropout)):
+            return no_dropout
         sizes = [_EXPANSION * width * pairing.queries, width * pairing.keys]
         if self.attention_dropout:
             sizes.append(self.num_heads * pairing.keys * pairing.queries)
@@ -145,6 +152,12 @@ def select_groups(maps: Maps, groups: Sequence[int]) -> Maps:
     return {name: Affine(*(ops.take(part, index, axis=1) for part in weights)) for name, weights in maps.items()}
 
 
+def side_by_side(groups: Tensor) -> Tensor:
+    """A result of `encode` as [batch, groups * features], or as [batch, steps, groups * features]."""
+    joined = ops.reshape(groups, (groups.shape[0] * groups.shape[1], *ops.shape(groups)[2:]))
+    return ops.transpose(joined, (*range(1, len(joined.shape)), 0))
+
+
 def _last_query(x: Tensor, mask: Tensor | None, pairing: Pairing) -> tuple[Tensor, Pairing]:
     """Only the last real step is read out, so the last block needs no other query. It sees every key."""
     x = ops.reshape(x, (x.shape[0], x.shape[1], pairing.batch, pairing.queries))
@@ -154,7 +167,7 @@ def _last_query(x: Tensor, mask: Tensor | None, pairing: Pairing) -> tuple[Tenso
     return x[..., -1] if mask is None else weighted_steps(x, last_real(mask)), narrow
 
 
-def _mean_step(x: Tensor, mask: Tensor | None) -> Tensor:
+def mean_step(x: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return ops.mean(x, axis=3)
     real = ops.cast(mask, "float32")

@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.layers.base import constructor_arguments
-from keras_mmfusion.ops.masks import Stream, Tensor
+from keras_mmfusion.ops.masks import Stream, Tensor, full_mask
+from keras_mmfusion.ops.timing import resample
 from keras_mmfusion.spec import Spec
+from keras_mmfusion.zoo.alignment import DEFAULT_MAX_STEPS, CTCAligner
 from keras_mmfusion.zoo.guarded_model import GuardedModel
 from keras_mmfusion.zoo.head import Head
 from keras_mmfusion.zoo.memory import check_fits
@@ -27,7 +30,9 @@ class FusionModel(GuardedModel):
         kernel_size: The steps that each stream's first convolution sees: one number, or a dict by stream.
         strides: That convolution's stride, in the same form; or "auto", which shortens very long streams.
         conv_padding: "same", or "valid" to keep only whole windows.
-        align: How a model that needs a common step axis gets one. "resample" is linear interpolation.
+        align: How a model that needs a common step axis gets one. "resample" is linear interpolation, and "ctc"
+            learns to map the other streams onto the first one's steps.
+        max_steps: With "ctc", the most steps of that axis; 50 by default. A longer first stream is averaged down.
         movement: Whether the model also sees how much each feature changes from step to step. In sensor data
             that change is often small beside the differences between people, and says more.
         stream_dropout: The rate at which training hides a whole stream of a sample.
@@ -46,6 +51,9 @@ class FusionModel(GuardedModel):
     long_stream = 100
     strided_length = 64
     usual_offset_noise = 0.4
+    fewest_streams = 2
+    # Whether `fuse` returns [batch, steps, fused width] when the task has targets at every step.
+    predicts_steps = False
 
     def __init__(
         self,
@@ -55,6 +63,7 @@ class FusionModel(GuardedModel):
         strides: PerStream | str = 1,
         conv_padding: str = "same",
         align: str = "resample",
+        max_steps: int | None = None,
         movement: bool = True,
         stream_dropout: float = 0.3,
         offset_noise: float | None = None,
@@ -64,7 +73,7 @@ class FusionModel(GuardedModel):
     ) -> None:
         # Raw values are scaled in float32 before mixed precision rounds them.
         super().__init__(**{**kwargs, "autocast": False})
-        if len(spec.streams) < 2:
+        if len(spec.streams) < self.fewest_streams:
             raise ValueError(f"{type(self).__name__} fuses two or more streams, but got {list(spec.streams)}.")
         self.spec = spec
         self.kernel_size = spec.per_stream("kernel_size", kernel_size)
@@ -72,11 +81,19 @@ class FusionModel(GuardedModel):
         if spec.aligned and len(set(self.strides)) > 1:
             raise ValueError(f"Aligned streams share one stride, but `strides` is {strides}.")
         self.conv_padding = checks.one_of("conv_padding", conv_padding, ("same", "valid"))
-        self.align = checks.one_of("align", align, ("resample",))
+        self.align = checks.one_of("align", align, ("resample", "ctc"))
+        if align == "ctc" and spec.aligned:
+            raise ValueError("The streams are aligned already, so there is nothing for align='ctc' to learn.")
+        if align != "ctc" and max_steps is not None:
+            raise ValueError("`max_steps` has an effect only with align='ctc'.")
+        self.max_steps = None if max_steps is None else checks.positive("max_steps", max_steps)
+        self.aligner: CTCAligner | None = None
+        if spec.per_step:
+            self._check_per_step()
         self.movement = checks.flag("movement", movement)
         self.stream_dropout = checks.rate("stream_dropout", stream_dropout)
         if offset_noise is None:
-            offset_noise = 0.0 if spec.task == "regression" else self.usual_offset_noise
+            offset_noise = 0.0 if spec.task == "regression" or spec.per_step else self.usual_offset_noise
         self.offset_noise = checks.non_negative("offset_noise", offset_noise)
         self.include_top = checks.flag("include_top", include_top)
         self.padding_is_data = checks.flag("padding_is_data", padding_is_data)
@@ -84,10 +101,25 @@ class FusionModel(GuardedModel):
         options = {name: getattr(self, name) for name in constructor_arguments(Stem)}
         self.stem = Stem(**options, **self.part("stem"))
 
+    def _check_per_step(self) -> None:
+        if not self.predicts_steps:
+            raise ValueError(
+                f"{type(self).__name__} sums a whole sample up, so it cannot do 'sequence_regression'. "
+                "Use a model that can, such as mult, mfn or lf_lstm."
+            )
+        if max(self.strides) > 1 or self.conv_padding != "same":
+            raise ValueError("Targets at every step need strides=1 and conv_padding='same'.")
+
     def _auto_strides(self) -> tuple[int, ...]:
-        lengths = self.spec.lengths or (1,) * len(self.spec.streams)
+        if self.spec.per_step or not (lengths := self.spec.lengths):
+            return (1,) * len(self.spec.streams)
         strides = tuple(-(-n // self.strided_length) if n > self.long_stream else 1 for n in lengths)
         return (max(strides),) * len(strides) if self.spec.aligned else strides
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The streams that a prediction depends on."""
+        return tuple(self.spec.streams)
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
         """From the stem's streams, with real steps in front and zeros in the padding, to [batch, fused width]."""
@@ -104,8 +136,36 @@ class FusionModel(GuardedModel):
         """The arguments that every sublayer needs."""
         return {"name": name, "dtype": self.dtype_policy}
 
+    def one_and_others(self, name: str, items: list[Any]) -> tuple[Any, list[Any]]:
+        """Splits a list with an item for each stream."""
+        index = list(self.spec.streams).index(name)
+        return items[index], items[:index] + items[index + 1 :]
+
+    def add_aligner(self, widths: Sequence[int]) -> None:
+        """For the constructor of a model that calls `common_steps` on streams of these widths."""
+        if self.align == "ctc" and len(widths) > 1:
+            self.aligner = CTCAligner(widths, self.max_steps or DEFAULT_MAX_STEPS, **self.part("aligner"))
+
+    def common_steps(self, streams: list[Stream], training: bool | None) -> list[Stream]:
+        """The streams on one step axis, as `align` says."""
+        if self.aligner is None:
+            return streams if self.spec.aligned else resample(streams)
+        streams, loss = self.aligner.align(streams, training)
+        if training:
+            self.add_auxiliary_loss(loss)
+        return streams
+
+    def add_auxiliary_loss(self, per_sample: Tensor) -> None:
+        """Adds a loss [batch] in training. It keeps its share of the total whatever the units of the targets."""
+        loss = ops.mean(ops.cast(per_sample, "float32"))
+        if self.include_top and self.head.is_regression:
+            loss = loss * ops.mean(self.head.target_scale.value)
+        self.add_loss(loss)
+
     def finish(self, fused_width: int, dropout: float, hidden_units: int | None = None) -> None:
-        """Adds the head. A model's constructor ends with this."""
+        """Adds the head: see `Head`. A model's constructor ends with this."""
+        if self.align == "ctc" and self.aligner is None:
+            raise ValueError(f"{type(self).__name__} needs no common step axis for these streams: leave out `align`.")
         self.fused_width = fused_width
         if self.include_top:
             self.head = Head(self.spec, fused_width, hidden_units, dropout, **self.part("head"))
@@ -114,21 +174,37 @@ class FusionModel(GuardedModel):
     def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> Tensor:
         self.spec.check_inputs(inputs)
         fused = self.fuse(self.stem.prepare(inputs, training), training)
-        return self.head.score(fused, training) if self.include_top else fused
+        result = self.head.score(fused, training) if self.include_top else fused
+        return self.stem.put_back(result, inputs) if self.spec.per_step else result
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+    ) -> Tensor:
+        if self.spec.per_step:
+            sample_weight = self._step_weights(x, y_pred, sample_weight)
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
+
+    def _step_weights(self, inputs: Mapping[str, Tensor], outputs: Tensor, given: Tensor | None) -> Tensor:
+        """Makes a sample's loss the mean over its real steps, however much padding its batch has."""
+        real = ops.cast(full_mask(Stream(outputs, self.stem.real_steps(inputs))), "float32")
+        weights = real / ops.maximum(ops.mean(real, axis=1, keepdims=True), 1e-9)
+        if given is None:
+            return weights
+        return weights * ops.reshape(ops.cast(given, "float32"), (ops.shape(real)[0], -1))
 
     def compute_output_spec(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> keras.KerasTensor:
         self.spec.check_inputs(inputs)
-        batch = next(iter(inputs.values())).shape[0]
+        rows = inputs[next(iter(self.spec.streams))].shape[: 2 if self.spec.per_step else 1]
         if self.include_top:
-            return keras.KerasTensor((batch, self.spec.num_outputs), "float32")
-        return keras.KerasTensor((batch, self.fused_width), self.compute_dtype)
+            return keras.KerasTensor((*rows, self.spec.num_outputs), "float32")
+        return keras.KerasTensor((*rows, self.fused_width), self.compute_dtype)
 
     def adapt(self, split: Split) -> None:
         """Fits the scaling of the inputs, and of regression targets, to a training split."""
         self.check_split(split.require_samples(), labels=self.include_top)
         self.stem.adapt(split.streams)
         if self.include_top:
-            self.head.adapt(split.labels)
+            self.head.adapt(split)
 
     def check_split(self, split: Split, labels: bool = True) -> None:
         ours, theirs = self.spec, split.spec
@@ -139,6 +215,7 @@ class FusionModel(GuardedModel):
         if ours.aligned and not theirs.aligned:
             raise ValueError("The model takes aligned streams. Load the data with aligned=True.")
         self.check_padding(split.uneven)
+        ours.check_names(theirs, labels)
         if not labels:
             return
         fewer_classes = ours.task == "classification" and theirs.num_outputs < ours.num_outputs
@@ -146,11 +223,6 @@ class FusionModel(GuardedModel):
             raise ValueError(
                 f"The model is for {ours.task} with {ours.num_outputs} outputs, but the labels are out of its "
                 f"range: they are for {theirs.task} with {theirs.num_outputs}."
-            )
-        if ours.class_names and theirs.class_names and ours.class_names[: theirs.num_outputs] != theirs.class_names:
-            raise ValueError(
-                f"The model's classes are {list(ours.class_names)}, but the data's are {list(theirs.class_names)}. "
-                "Give the data the model's `class_names`."
             )
 
     def check_padding(self, uneven: bool) -> None:

@@ -14,6 +14,7 @@ from keras_mmfusion.spec import Spec
 # Labels are checked only under these losses: a user's own may take labels of another form.
 LOSSES = {
     "regression": "mean_absolute_error",
+    "sequence_regression": "mean_absolute_error",
     "classification": "sparse_categorical_crossentropy",
     "multilabel": "binary_crossentropy",
 }

@@ -30,6 +30,11 @@ def runner(model: FusionModel) -> Runner:
     return model._runner
 
 
+def set_runner(model: FusionModel, run: Runner) -> None:
+    """Makes `mmf.predict` and `mmf.evaluate` get this model's outputs from `run`."""
+    model._runner = run
+
+
 def _jax(model: FusionModel) -> Runner:
     import jax
 

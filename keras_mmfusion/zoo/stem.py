@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.layers.base import MapLayer
-from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, masked, real_first, reorder, union
+from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, gather_steps, masked, ranks, real_first, reorder, union
 from keras_mmfusion.ops.timing import pool, windows, with_movement
 from keras_mmfusion.spec import Spec, mask_key
 
@@ -78,12 +78,23 @@ class Stem(MapLayer):
         ]
         if not self.spec.aligned:
             streams = [s if s.mask is None else reorder(s, real_first(s.mask)) for s in streams]
-        elif (anywhere := union([stream.mask for stream in streams])) is not None:
+        elif (anywhere := self.real_steps(inputs)) is not None:
             order = real_first(anywhere)
             streams = [reorder(stream, order) for stream in streams]
         if training and self.stream_dropout:
             streams = self._drop_streams(streams)
         return [self._windows(index, stream) for index, stream in enumerate(streams)]
+
+    def real_steps(self, inputs: Mapping[str, Tensor]) -> Tensor | None:
+        """Where any of some aligned streams is real, at the inputs' own positions. None if that is everywhere."""
+        masks = [inputs.get(mask_key(name)) for name in self.spec.streams]
+        return union([None if mask is None else ops.cast(mask, "bool") for mask in masks])
+
+    def put_back(self, values: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Returns a result for each of `prepare`'s steps to the inputs' positions, with zeros in the padding."""
+        if (real := self.real_steps(inputs)) is None:
+            return values
+        return masked(gather_steps(values, ops.maximum(ranks(real) - 1, 0)), real).values
 
     def _pooling(self, index: int) -> int:
         """A window shorter than the stride would skip steps, so the stride is then taken by averaging."""

@@ -25,15 +25,15 @@ def heads(x, count):
     return np.stack(np.split(x, count, axis=-1))
 
 
-def crossmodal(layer, target, source, block=0, causal=False):
-    q = heads(stacked(layer, "query", target, block), layer.num_heads)
-    k, v = (heads(x, layer.num_heads) for x in np.split(stacked(layer, "key_value", source, block), 2, axis=-1))
+def crossmodal(layer, target, source, block=0, causal=False, group=0):
+    q = heads(stacked(layer, "query", target, block, group), layer.num_heads)
+    k, v = (heads(x, layer.num_heads) for x in np.split(stacked(layer, "key_value", source, block, group), 2, axis=-1))
     scores = q @ k.transpose(0, 2, 1) / np.sqrt(q.shape[-1])
     if causal:
         i, j = np.ogrid[: len(target), : len(source)]
         scores = np.where(j <= i + abs(len(source) - len(target)), scores, -np.inf)
     weights = softmax(scores)
-    return stacked(layer, "output", np.hstack(list(weights @ v)), block), weights
+    return stacked(layer, "output", np.hstack(list(weights @ v)), block, group), weights
 
 
 def volumetric(layer, query, sources, block=0):
@@ -62,20 +62,50 @@ def embed(x):
     return np.sqrt(width) * x + np.hstack([np.sin(angles), np.cos(angles), np.zeros((steps, width % 2))])
 
 
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def norm(layer, name, x, block=0, group=0):
+    x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    return x * layer.kernels[name].numpy()[block, group, :, 0] + layer.biases[name].numpy()[block, group, :, 0]
+
+
+def feed_forward(layer, x, block, group=0, activation=relu):
+    hidden = activation(stacked(layer, "expand", norm(layer, "expand_norm", x, block, group), block, group))
+    return x + stacked(layer, "contract", hidden, block, group)
+
+
 def transformer(layer, target, sources, attend):
     """`attend(normed target, normed sources, block)` is the attention."""
-
-    def norm(name, x, block):
-        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
-        return x * layer.kernels[name].numpy()[block, 0, :, 0] + layer.biases[name].numpy()[block, 0, :, 0]
-
     x = embed(target)
     for block in range(layer.depth):
-        normed = [norm("attention_norm", embed(source), block) for source in sources]
-        x = x + attend(norm("attention_norm", x, block), normed, block)
-        hidden = np.maximum(stacked(layer, "expand", norm("expand_norm", x, block), block), 0)
-        x = x + stacked(layer, "contract", hidden, block)
-    return norm("final_norm", x, 0)
+        normed = [norm(layer, "attention_norm", embed(source), block) for source in sources]
+        x = feed_forward(layer, x + attend(norm(layer, "attention_norm", x, block), normed, block), block)
+    return norm(layer, "final_norm", x)
+
+
+def self_attention_block(layer, x, block, group=0, activation=relu):
+    normed = norm(layer, "attention_norm", x, block, group)
+    x = x + crossmodal(layer.attention, normed, normed, block, group=group)[0]
+    return feed_forward(layer, x, block, group, activation)
+
+
+def lstm_step(gates, cell):
+    admit, forget, candidate, emit = gates.reshape(4, -1)
+    cell = sigmoid(forget) * cell + sigmoid(admit) * np.tanh(candidate)
+    return cell, sigmoid(emit) * np.tanh(cell)
+
+
+def lstm(layer, index, inputs):
+    """The hidden states of one of some parallel LSTMs, from the initial zeros on."""
+    kernel, bias = (part[f"input_{index}"].numpy() for part in (layer.kernels, layer.biases))
+    cell, states = 0, [np.zeros(layer.units[index])]
+    for x in inputs:
+        gates = np.tensordot(x, kernel, 1) + np.tensordot(states[-1], layer.recurrent_kernels[index].numpy(), 1) + bias
+        cell, hidden = lstm_step(gates, cell)
+        states.append(hidden)
+    return np.stack(states)
 
 
 def delta_attention(layer, cells):

@@ -87,8 +87,8 @@ def test_the_memory_cell_in_an_rnn_and_in_its_own_loop(gates_see_memory):
     expected = np.stack([equations.gated_memory(cell, sample) for sample in inputs])
     close(rnn(inputs), expected)
     padded, mask = scatter(inputs, 8, fill=3.0)
-    steps_first = [keras.ops.convert_to_tensor(x.swapaxes(0, 1)) for x in (padded, mask > 0)]
-    close(cell.run(*steps_first, keras.ops.zeros((2, 4)), training=False), expected)
+    tensors = [keras.ops.convert_to_tensor(x) for x in (padded.swapaxes(0, 1), mask > 0)]
+    close(cell.run(*tensors, keras.ops.zeros((2, 4)), training=False)[0], expected)
 
 
 @pytest.mark.parametrize("kind", ["plain", "causal", "volumetric"])

@@ -8,7 +8,8 @@ from keras import ops
 import keras_mmfusion as mmf
 from tests.helpers import WIDTHS, apart, close, gradients, normal, randomize, scatter, small, toy_data
 
-pytestmark = pytest.mark.parametrize("name", mmf.zoo.list_models())
+pytestmark = pytest.mark.parametrize("name", [*mmf.zoo.list_models(), "mfn+ctc"])
+mostly_shared = pytest.mark.mostly_shared
 LENGTHS = {"words": [4, 1, 3], "voice": [9, 6, 2], "face": [2, 5, 7]}
 SAMPLES = {key: [normal(n, WIDTHS[key], seed=1) for n in lengths] for key, lengths in LENGTHS.items()}
 
@@ -27,12 +28,20 @@ def without(samples, key, rows):
 
 def weight_gradients(model, inputs, **options):
     tensors = {key: ops.convert_to_tensor(value) for key, value in inputs.items()}
-    return gradients(lambda: ops.sum(model(tensors, **options) ** 2), [], model.trainable_weights)
+    return gradients(lambda: ops.sum(model(tensors, **options) ** 2) + sum(model.losses), [], model.trainable_weights)
 
 
-@pytest.mark.parametrize("options", [{}, {"kernel_size": {"words": 2, "voice": 4}, "strides": {"voice": 2, "face": 4}}])
-def test_padding_and_other_rows_never_change_a_result(name, options):
-    model = randomize(small(name, **options))
+def test_padding_and_other_rows_never_change_a_result(name):
+    model = randomize(small(name))
+    together = mmf.predict(model, batch())
+    close(model.predict_on_batch(batch()), together)
+    close(model.predict_on_batch(batch(seed=1)), together)
+    close(mmf.predict(model, {key: x[0][None] for key, x in SAMPLES.items()})[0], together[0])
+
+
+@mostly_shared
+def test_padding_never_changes_a_strided_result(name):
+    model = randomize(small(name, kernel_size={"words": 2, "voice": 4}, strides={"voice": 2, "face": 4}))
     together = model.predict_on_batch(batch())
     close(model.predict_on_batch(batch(seed=1)), together)
     close(mmf.predict(model, SAMPLES), together)
@@ -40,6 +49,7 @@ def test_padding_and_other_rows_never_change_a_result(name, options):
         close(model.predict_on_batch({key: x[row][None] for key, x in SAMPLES.items()})[0], together[row])
 
 
+@mostly_shared
 def test_very_uneven_padding_never_changes_a_result(name):
     model = randomize(small(name))
     uneven = {**batch(), **batch({"voice": SAMPLES["voice"]}, steps=60)}
@@ -53,8 +63,15 @@ def test_any_stream_may_be_missing_and_the_others_still_decide(name):
         result = model.predict_on_batch(batch(samples))
         close(model.predict_on_batch(batch(samples, seed=1)), result)
         for other in set(WIDTHS) - {missing}:
-            apart(model.predict_on_batch(batch({**samples, other: [x + 1 for x in samples[other]]})), result)
-    close(mmf.predict(model, {**SAMPLES, missing: None}), result)
+            check = apart if other in model.reads else close
+            check(model.predict_on_batch(batch({**samples, other: [x + 1 for x in samples[other]]})), result)
+
+
+@mostly_shared
+def test_none_is_a_missing_stream(name):
+    model = randomize(small(name))
+    expected = model.predict_on_batch(batch(without(SAMPLES, "face", [0, 1, 2])))
+    close(mmf.predict(model, {**SAMPLES, "face": None}), expected)
 
 
 def test_gradients_are_finite_and_reach_every_weight(name):
@@ -67,6 +84,7 @@ def test_gradients_are_finite_and_reach_every_weight(name):
         assert gradient.any(), weight.name
 
 
+@mostly_shared
 @pytest.mark.parametrize("count", [2, 4])
 def test_any_number_of_streams_with_batch_and_length_one(name, count):
     widths = {f"sensor {index}": index + 1 for index in range(count)}
@@ -75,7 +93,12 @@ def test_any_number_of_streams_with_batch_and_length_one(name, count):
     assert np.isfinite(result).all()
 
 
+@mostly_shared
 def test_aligned_streams_keep_their_holes(name):
+    if name.endswith("+ctc"):
+        with pytest.raises(ValueError, match="aligned already"):
+            small(name, aligned=True)
+        return
     model = randomize(small(name, aligned=True))
     values = {key: normal(1, 6, width) for key, width in WIDTHS.items()}
     masks = {"words": [1, 1, 1, 1, 1, 1], "voice": [0, 1, 0, 0, 1, 0], "face": [1, 0, 1, 1, 0, 0]}
@@ -92,13 +115,15 @@ def test_aligned_streams_keep_their_holes(name):
     close(model.predict_on_batch(inputs(values, masks, left=2)), expected)
     close(mmf.predict(model, inputs(values, masks, left=2)), expected)
     moved = {**values, "voice": values["voice"][:, [1, 0, 2, 4, 3, 5]]}
-    apart(model.predict_on_batch(inputs(moved, {**masks, "voice": [1, 0, 0, 1, 0, 0]})), expected)
+    if "voice" in model.reads and name not in ("lf_lstm", "tfn", "lmf"):  # which sum each stream up alone
+        apart(model.predict_on_batch(inputs(moved, {**masks, "voice": [1, 0, 0, 1, 0, 0]})), expected)
     with pytest.raises(ValueError, match="same number of steps"):
         model.predict({**values, "face": values["face"][:, :3]})
     with pytest.raises(ValueError, match="share one stride"):
         small(name, aligned=True, strides={"voice": 2})
 
 
+@mostly_shared
 def test_scaling_lives_in_the_model(name):
     def build(factor, offset):
         samples = {key: [x * factor + offset for x in values] for key, values in SAMPLES.items()}
@@ -124,11 +149,13 @@ def test_scaling_lives_in_the_model(name):
     close(np.stack(results[1:]), np.stack(results[:1] * 2), 1e-4)
 
 
-@pytest.mark.parametrize("task", ["regression", "classification", "multilabel"])
+@pytest.mark.parametrize(
+    "task", ["classification", *(pytest.param(task, marks=mostly_shared) for task in ("regression", "multilabel"))]
+)
 def test_plain_fit_learns_each_task(name, task):
-    data = toy_data(task)
+    data = toy_data(task, count=208)
     model = small(name, data, learning_rate=0.02)
-    model.fit(data.train.batches(16), epochs=25, verbose=0)
+    model.fit(data.train.batches(64), epochs=20, verbose=0)
     scores = mmf.evaluate(model, data.test)
     if task == "regression":
         assert scores["mae"] < 0.5 * scores["baseline_mae"]
@@ -136,6 +163,7 @@ def test_plain_fit_learns_each_task(name, task):
         assert scores["accuracy"] > 0.85 > scores["baseline_accuracy"]
 
 
+@mostly_shared
 def test_a_saved_model_loads_whole_and_the_same_seed_gives_the_same_run(name, tmp_path):
     data = toy_data()
 
@@ -158,6 +186,7 @@ def test_a_saved_model_loads_whole_and_the_same_seed_gives_the_same_run(name, tm
     assert "unbuilt" not in "".join(lines)
 
 
+@mostly_shared
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
 def test_mixed_precision(name, policy):
     data = toy_data()
@@ -172,6 +201,7 @@ def test_mixed_precision(name, policy):
     assert all(np.isfinite(weight).all() for weight in mixed.get_weights())
 
 
+@mostly_shared
 def test_without_its_top_it_is_a_layer_of_a_larger_model(name):
     fusion = small(name, include_top=False)
     entries = {key: keras.Input((None, width)) for key, width in WIDTHS.items()}
@@ -181,6 +211,7 @@ def test_without_its_top_it_is_a_layer_of_a_larger_model(name):
     assert mmf.predict(fusion, inputs).shape == (2, fusion.fused_width)
 
 
+@mostly_shared
 def test_bad_input_names_the_stream_and_leaves_the_model_whole(name, tmp_path):
     model = small(name, task="classification", num_outputs=3)
     good, labels = batch(), np.array([0, 1, 2])

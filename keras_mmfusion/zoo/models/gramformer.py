@@ -2,16 +2,13 @@
 
 from typing import Any
 
-from keras import ops
-
 from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.base import serializable
-from keras_mmfusion.layers.transformer_base import POOLINGS
+from keras_mmfusion.layers.transformer_base import POOLINGS, side_by_side
 from keras_mmfusion.layers.volumetric_transformer import VolumetricTransformer
 from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step
 from keras_mmfusion.ops.packed import pack
-from keras_mmfusion.ops.timing import resample
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.fusion_model import FusionModel
@@ -32,6 +29,8 @@ class GRAMformer(FusionModel):
             `MulT`. The head width, `width / num_heads`, must be at least the number of streams.
         **kwargs: See `FusionModel`.
     """
+
+    predicts_steps = True
 
     def __init__(
         self,
@@ -65,6 +64,7 @@ class GRAMformer(FusionModel):
         self.pooling = checks.one_of("pooling", pooling, POOLINGS)
 
         self.projection = Projection(self.stem.widths, width, **self.part("projection"))
+        self.add_aligner([width] * (len(spec.streams) - 1))
         self.encoder = VolumetricTransformer(
             num_heads,
             beta=beta,
@@ -78,18 +78,14 @@ class GRAMformer(FusionModel):
         self.encoder.build((None, None, width), [(None, None, width)] * (len(spec.streams) - 1))
         self.finish(width, output_dropout)
 
-    def _query_and_sources(self, items: list[Any]) -> tuple[Any, list[Any]]:
-        index = list(self.spec.streams).index(self.query)
-        return items[index], items[:index] + items[index + 1 :]
-
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
-        query, sources = self._query_and_sources(self.projection.project(streams))
-        sources = sources if self.spec.aligned else resample(sources)
-        summary = self.encoder.encode(pack([at_least_one_step(query)]), pack(sources), training, pooling=self.pooling)
-        return ops.transpose(ops.squeeze(summary, 0), (1, 0))
+        query, sources = self.one_and_others(self.query, self.projection.project(streams))
+        target, source = pack([at_least_one_step(query)]), pack(self.common_steps(sources, training))
+        pooling = None if self.spec.per_step else self.pooling
+        return side_by_side(self.encoder.encode(target, source, training, pooling=pooling))
 
     def activations(self, lengths: list[int]) -> int:
-        queries, sources = self._query_and_sources(lengths)
+        queries, sources = self.one_and_others(self.query, lengths)
         return self.encoder.activations(queries, max(sources)) * (4 + len(sources)) // 3
 
 

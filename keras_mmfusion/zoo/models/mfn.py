@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_mmfusion import checks
 from keras_mmfusion.layers.base import serializable
 from keras_mmfusion.layers.delta_memory_attention import DeltaMemoryAttention
 from keras_mmfusion.layers.multi_view_gated_memory import MultiViewGatedMemory
-from keras_mmfusion.layers.parallel_lstms import ParallelLSTMs
+from keras_mmfusion.layers.parallel_lstms import after_each_step, built_lstms
 from keras_mmfusion.ops.masks import Stream, Tensor, union
-from keras_mmfusion.ops.timing import resample
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
-from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
+from keras_mmfusion.zoo.fusion_model import PerStream
+from keras_mmfusion.zoo.recurrent_model import RecurrentModel
 from keras_mmfusion.zoo.registry import Choices, Recipe, register
 
 
 @serializable
-class MFN(FusionModel):
+class MFN(RecurrentModel):
     """An LSTM for each stream, and a gated memory of the attended changes in their cell states.
 
     Args:
@@ -35,9 +34,7 @@ class MFN(FusionModel):
         **kwargs: See `FusionModel`.
     """
 
-    # An LSTM learns best from fewer steps than attention can take.
-    long_stream = 40
-    strided_length = 20
+    predicts_steps = True
 
     def __init__(
         self,
@@ -64,8 +61,8 @@ class MFN(FusionModel):
         self.memory = checks.flag("memory", memory)
         self.gates_see_memory = gates_see_memory
 
-        self.lstms = ParallelLSTMs(self.width, **self.part("lstms"))
-        self.lstms.build([(None, None, size) for size in self.stem.widths])
+        self.add_aligner(self.stem.widths)
+        self.lstms = built_lstms(self.stem.widths, self.width, **self.part("lstms"))
         cells = (None, None, sum(self.width))
         if memory:
             self.attention = DeltaMemoryAttention(sizes[0], dropout=dropout, delta=delta, **self.part("attention"))
@@ -88,25 +85,24 @@ class MFN(FusionModel):
     def advance(self, streams: list[Stream], state: list[Tensor], training: bool | None) -> tuple[Tensor, list[Tensor]]:
         """Runs aligned streams on from a state. Returns the fused vector and the new state."""
         # The LSTMs never read the memory, so all between the two loops runs over every step at once.
-        cells, hidden, lstm_state = self.lstms.run(streams, state[:2])
+        per_step = self.spec.per_step
+        record = ("cell", "hidden") if per_step else ("cell",)
+        (cells, *hiddens), hidden, lstm_state = self.lstms.run(streams, state[:2], record=record)
+        hidden = after_each_step(hiddens[0]) if per_step else hidden
         if not self.memory:
             return hidden, lstm_state
         attended, _ = self.attention.attend(cells[:-1], cells[1:], training)
         real = union([stream.mask for stream in streams])
-        memory = self.cell.run(attended, None if real is None else ops.transpose(real, (1, 0)), state[2], training)
-        return ops.concatenate([hidden, memory], axis=-1), [*lstm_state, memory]
+        memory, memory_state = self.cell.run(attended, real, state[2], training, per_step)
+        return ops.concatenate([hidden, memory], axis=-1), [*lstm_state, memory_state]
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
-        streams = streams if self.spec.aligned else resample(streams)
+        streams = self.common_steps(streams, training)
         return self.advance(streams, self.initial_state(ops.shape(streams[0].values)[0]), training)[0]
 
     def activations(self, lengths: list[int]) -> int:
         per_step = 3 * sum(self.stem.widths) + 40 * len(self.width) * max(self.width) + 12 * self.memory_units
         return max(lengths) * per_step
-
-    def default_jit_compile(self) -> bool | str:
-        # Without XLA, TensorFlow spends its time dispatching the loops' small operations.
-        return keras.backend.backend() != "torch"
 
 
 _CHOICES: Choices = {

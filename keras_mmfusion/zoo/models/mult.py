@@ -9,7 +9,7 @@ from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.base import serializable
 from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
-from keras_mmfusion.layers.transformer_base import POOLINGS, select_groups
+from keras_mmfusion.layers.transformer_base import POOLINGS, select_groups, side_by_side
 from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step
 from keras_mmfusion.ops.packed import Packed, pack, select
 from keras_mmfusion.spec import Spec
@@ -54,6 +54,7 @@ class MulT(FusionModel):
     """
 
     usual_offset_noise = 0.2
+    predicts_steps = True
 
     def __init__(
         self,
@@ -168,11 +169,11 @@ class MulT(FusionModel):
                 target._replace(values=ops.reshape(joined, shape)),
                 None,
                 maps=select_groups(self_maps, [self._targets.index(t) for t in members]),
-                pooling=self.pooling,
+                pooling=None if self.spec.per_step else self.pooling,
                 **options,
             )
             summaries.update(zip(members, ops.unstack(summary), strict=True))
-        return ops.transpose(ops.concatenate([summaries[t] for t in self._targets]), (1, 0))
+        return side_by_side(ops.stack([summaries[t] for t in self._targets]))
 
     def activations(self, lengths: list[int]) -> int:
         padded = {s: max(lengths[m] for m in members) for members in length_classes(lengths) for s in members}
