@@ -5,26 +5,18 @@ from typing import Any
 
 import onnx
 import onnxruntime
+import tensorflow as tf
 import tf2onnx
 
 from keras_mmfusion.exporting.interface import METADATA_KEY, Call, Interface
-from keras_mmfusion.exporting.tracing import trace
+from keras_mmfusion.exporting.tracing import Graph, trace
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 OPSET = 18
 
 
 def write(model: FusionModel, interface: Interface, path: Path) -> None:
-    graph = trace(model, interface)
-    converted, _ = tf2onnx.convert.from_graph_def(
-        graph.definition,
-        name=type(model).__name__,
-        input_names=[tensor.name for tensor in graph.inputs.values()],
-        output_names=[tensor.name for tensor in graph.outputs.values()],
-        opset=OPSET,
-        custom_rewriter=[_keep_selects],
-        tensors_to_rename={tensor.name: name for name, tensor in (graph.inputs | graph.outputs).items()},
-    )
+    converted = _convert(trace(model, interface)).make_model(type(model).__name__)
     for entry in converted.graph.input:
         for dimension, size in zip(entry.type.tensor_type.shape.dim, interface.inputs[entry.name].shape, strict=True):
             if isinstance(size, str):
@@ -33,6 +25,25 @@ def write(model: FusionModel, interface: Interface, path: Path) -> None:
         entry.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(converted, {METADATA_KEY: interface.to_json()})
     path.write_bytes(converted.SerializeToString())
+
+
+def _convert(graph: Graph) -> Any:
+    """The steps of `tf2onnx.convert`, which spends most of its time copying the graph in case an optimiser fails."""
+    inputs, outputs = ([tensor.name for tensor in tensors.values()] for tensors in (graph.inputs, graph.outputs))
+    for nodes in [graph.definition.node, *(function.node_def for function in graph.definition.library.function)]:
+        for node in nodes:
+            node.attr.pop("_lower_using_switch_merge", None)  # tf2onnx cannot read a lowered loop's history
+    with tf.Graph().as_default() as folded:
+        tf.import_graph_def(tf2onnx.tf_loader.tf_optimize(inputs, outputs, graph.definition), name="")
+        converted = tf2onnx.tfonnx.process_tf_graph(
+            folded,
+            opset=OPSET,
+            input_names=inputs,
+            output_names=outputs,
+            custom_rewriter=[_keep_selects],
+            tensors_to_rename={tensor.name: name for name, tensor in (graph.inputs | graph.outputs).items()},
+        )
+    return tf2onnx.optimizer.optimize_graph(converted, catch_errors=False)
 
 
 def _keep_selects(graph: Any, nodes: list[Any]) -> list[Any]:

@@ -1,9 +1,11 @@
 """A TFLite file of builtin operations."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
@@ -18,13 +20,22 @@ from keras_mmfusion.ops.loops import State, Step
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
+_CHUNK = 128
+
 
 def write(model: FusionModel, interface: Interface, path: Path) -> None:
+    graph = trace(model, interface, _loop)
+    # The converter needs names that are identifiers. The file does not, so it gets the real ones afterwards.
+    aliases = {f"input_{index}": name for index, name in enumerate(graph.inputs)}
     with tempfile.TemporaryDirectory() as folder:
-        write_graph(trace(model, interface, _loop), Path(folder))
+        write_graph(replace(graph, inputs=dict(zip(aliases, graph.inputs.values(), strict=True))), Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        _save(flatbuffer_utils.read_model_from_bytearray(converter.convert()), interface, path)
+        converted = flatbuffer_utils.read_model_from_bytearray(converter.convert())
+    tensors = converted.subgraphs[0].tensors
+    for entry in converted.signatureDefs[0].inputs:
+        entry.name = tensors[entry.tensorIndex].name = aliases[entry.name.decode()].encode()
+    _save(converted, interface, path)
 
 
 def quantize(interface: Interface, path: Path, dtype: str) -> None:
@@ -39,22 +50,51 @@ def _save(converted: schema.ModelT, interface: Interface, path: Path) -> None:
     entry.name = METADATA_KEY.encode()
     entry.buffer = add_buffer(converted, np.frombuffer(interface.to_json().encode(), "uint8"))
     converted.metadata = [*(other for other in converted.metadata or [] if other.name != entry.name), entry]
-    path.write_bytes(flatbuffer_utils.convert_object_to_bytearray(converted))
+    builder = _AligningBuilder()
+    builder.Finish(converted.Pack(builder), file_identifier=b"TFL3")
+    path.write_bytes(builder.Output())
+
+
+class _AligningBuilder(flatbuffers.Builder):
+    """The schema asks for buffers at multiples of 16 bytes, which the Python builder ignores."""
+
+    def CreateNumpyVector(self, x: np.ndarray) -> int:
+        self.Prep(16, x.nbytes)
+        return super().CreateNumpyVector(x)
 
 
 def _loop(step: Step, state: State, inputs: Sequence[Tensor], history: bool) -> tuple[State, Tensor]:
     """A loop without TensorArrays, which TFLite takes only if the batch size is fixed."""
     steps = tf.shape(inputs[0])[0]
-    past = [tf.expand_dims(state[0], 0)] if history else []
 
-    def body(index: Tensor, old: State, past: list[Tensor]) -> tuple[Tensor, State, list[Tensor]]:
+    def one_step(index: Tensor, old: State) -> tuple[State, Tensor]:
         new = step(old, [tf.gather(x, index) for x in inputs])
+        return new, tf.expand_dims(new[0], 0) if history else None
+
+    def chunk(index: Tensor, old: State) -> tuple[State, Tensor]:
+        return _while(one_step, old, index, tf.minimum(index + _CHUNK, steps), 1, history)
+
+    # Appending copies all that came before, so a history is gathered in chunks.
+    return _while(chunk, state, 0, steps, _CHUNK, True) if history else _while(one_step, state, 0, steps, 1, False)
+
+
+def _while(
+    advance: Callable[[Tensor, State], tuple[State, Tensor]],
+    state: State,
+    start: Tensor,
+    stop: Tensor,
+    stride: int,
+    history: bool,
+) -> tuple[State, Tensor]:
+    def body(index: Tensor, old: State, past: list[Tensor]) -> tuple[Tensor, State, list[Tensor]]:
+        new, recent = advance(index, old)
         for after, before in zip(new, old, strict=True):
             after.set_shape(before.shape)
-        return index + 1, new, [tf.concat([x, tf.expand_dims(new[0], 0)], 0) for x in past]
+        return index + stride, new, [tf.concat([x, recent], 0) for x in past]
 
+    past = [tf.expand_dims(state[0], 0)] if history else []
     shapes = tf.TensorShape([]), [x.shape for x in state], [tf.TensorShape([None, *x.shape[1:]]) for x in past]
-    _, state, past = tf.while_loop(lambda index, *_: index < steps, body, (0, state, past), shapes)
+    _, state, past = tf.while_loop(lambda index, *_: index < stop, body, (start, state, past), shapes)
     return state, past[0][1:] if history else None
 
 

@@ -1,0 +1,35 @@
+"""Export from the backends whose conversion runs in a child process."""
+
+import json
+
+import keras
+import pytest
+
+import keras_mmfusion as mmf
+from keras_mmfusion.exporting import conversion
+from mmfusion_cli.main import main
+from tests.exporting.support import tiny
+from tests.helpers import BACKEND, randomize, small
+
+
+@pytest.mark.skipif(BACKEND == "tensorflow", reason="TensorFlow needs no child process")
+def test_the_command_gives_the_same_accuracy(tmp_path, capsys):
+    data = mmf.data.load("watch")
+    model = randomize(small("mfn", data, strides=10))
+    model.save(tmp_path / "model.keras")
+    path = tmp_path / {"jax": "model.tflite", "torch": "serving"}[BACKEND]
+    assert main(["export", str(tmp_path / "model.keras"), str(path), "--data", "watch", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["metrics"]["exported"] == report["metrics"]["keras"]
+    assert report["description"]["class_names"] == list(data.spec.class_names)
+    assert report["difference"] < 1e-4 and path.exists()
+    assert keras.backend.backend() == BACKEND
+
+
+@pytest.mark.one_backend
+@pytest.mark.skipif(BACKEND == "tensorflow", reason="TensorFlow needs no child process")
+def test_the_child_is_held_to_the_parents_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_mmfusion.workflows.export.portable_copy", lambda x: randomize(conversion.copy_of(x)))
+    with pytest.raises(ValueError, match="differs from Keras"):
+        mmf.export(tiny("gramformer"), tmp_path / "serving")
+    assert list(tmp_path.iterdir()) == []

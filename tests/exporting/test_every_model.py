@@ -1,0 +1,37 @@
+import pytest
+
+import keras_mmfusion as mmf
+from tests.exporting.support import FILES, agrees, on_tensorflow, padded_batch, tiny
+
+pytestmark = on_tensorflow
+
+
+@pytest.mark.parametrize("name", mmf.zoo.list_models())
+def test_every_format_agrees_with_keras(name, tmp_path):
+    model = tiny(name)
+    for file in FILES:
+        agrees(mmf.export(model, tmp_path / file), model)
+
+
+VARIANTS = [
+    ("mult", {"aligned": True, "causal": True, "pooling": "last", "strides": 2, "task": "multilabel"}, "model.tflite"),
+    ("mult", {"strides": {"voice": 2}, "conv_padding": "valid", "include_top": False}, "model.onnx"),
+    ("gramformer", {"method": "det", "aligned": True, "padding_is_data": True}, "model.tflite"),
+]
+
+
+@pytest.mark.parametrize(("name", "options", "file"), VARIANTS)
+def test_options(name, options, file, tmp_path):
+    model = tiny(name, **options)
+    agrees(mmf.export(model, tmp_path / file), model)
+
+
+def test_mixed_precision_is_exported_as_float32(tmp_path):
+    mixed, full = tiny("gramformer", dtype="mixed_bfloat16"), tiny("gramformer")
+    full.set_weights(mixed.get_weights())
+    agrees(mmf.export(mixed, tmp_path / "serving"), full)
+
+
+def test_a_long_sequence_in_tflites_loop(tmp_path):
+    model = tiny("mfn")
+    agrees(mmf.export(model, tmp_path / "model.tflite"), model, padded_batch(model, steps=260))

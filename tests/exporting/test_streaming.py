@@ -1,0 +1,81 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_mmfusion as mmf
+from keras_mmfusion.exporting.streaming import Stepper
+from tests.exporting.support import FILES, TWO, load, on_tensorflow, padded_batch, tiny
+from tests.helpers import close, small, to_numpy
+
+
+def check_every_prefix(model, batch, advance, state_size):
+    """`advance` maps one step and the state to the output and the next state."""
+    rows, steps = batch["words_mask"].shape
+    state, outputs = np.zeros((rows, state_size), "float32"), []
+    for step in range(steps):
+        output, state = advance({key: x[:, step].copy() for key, x in batch.items()}, state)
+        outputs.append(to_numpy(output))
+        assert np.isfinite(to_numpy(state)).all()
+    prefixes = {key: np.concatenate([x] * steps) for key, x in batch.items()}
+    for name in TWO:
+        prefixes[f"{name}_mask"] *= np.repeat(np.tri(steps, dtype="int32"), rows, axis=0)
+    close(np.concatenate(outputs), model(prefixes), 1e-4)
+
+
+@on_tensorflow
+@pytest.mark.parametrize("file", FILES)
+def test_the_default_mfn_streams_with_holes_and_a_missing_stream(file, tmp_path):
+    model = tiny("mfn")
+    batch = padded_batch(tiny("mfn", aligned=True))
+    batch["voice_mask"][:3] = batch["words_mask"][:3]  # so some real steps hold NaN, too
+    report = mmf.export(model, tmp_path / file, streaming=True)
+    call = load(report)
+
+    def advance(step, state):
+        results = call({**step, "state": state})
+        return results["output"], results["next_state"]
+
+    check_every_prefix(model, batch, advance, report.description["state"]["size"])
+
+
+@pytest.mark.one_backend
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"strides": 3, "memory": False, "include_top": False},
+        {"kernel_size": {"words": 4, "voice": 1}, "strides": 2},
+        {"kernel_size": 3, "conv_padding": "valid", "movement": False},
+    ],
+    ids=str,
+)
+def test_steps_equal_the_whole_sequence_whatever_the_stem_and_the_holes(options):
+    model = tiny("mfn", aligned=True, **options)
+    stepper = Stepper(model)
+
+    def advance(step, state):
+        return stepper(*keras.tree.map_structure(keras.ops.convert_to_tensor, (step, state)))
+
+    check_every_prefix(model, padded_batch(model, steps=17), advance, stepper.state_size)
+
+
+@on_tensorflow
+def test_a_quantised_strided_model_streams(tmp_path):
+    model = tiny("mfn", aligned=True, strides=2, kernel_size=3)
+    report = mmf.export(model, tmp_path / "step.tflite", streaming=True, quantize="float16")
+    assert 0 < report.difference < 2e-3
+    assert report.description["inputs"]["words"]["shape"] == ["batch", 5]
+
+
+@pytest.mark.one_backend
+def test_what_cannot_stream_says_why(tmp_path):
+    rates = mmf.data.from_arrays({"a": np.ones((9, 4, 2)), "b": np.ones((9, 12, 2))}, np.linspace(0, 1, 9))
+    for model, reason in [
+        (small("mult"), "cannot stream"),
+        (small("mfn", rates), "different lengths"),
+        (small("mfn", strides={"voice": 2}), "different strides"),
+        (small("mfn", strides=2, kernel_size=3), "strided convolution"),
+    ]:
+        with pytest.raises(ValueError, match=reason):
+            mmf.export(model, tmp_path / "step.onnx", streaming=True)
+    assert list(tmp_path.iterdir()) == []
