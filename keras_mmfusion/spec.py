@@ -54,7 +54,7 @@ class Spec:
         if self.per_step and not self.aligned:
             raise ValueError("The task 'sequence_regression' needs streams with a common step axis: aligned=True.")
         for name, columns in self.feature_names.items():
-            if len(columns) != self.streams.get(name):
+            if len(columns) != self.streams.get(name, len(columns)):
                 raise ValueError(f"There are {len(columns)} feature names for {name!r} in the streams {self.streams}.")
 
     @property
@@ -144,7 +144,7 @@ class Spec:
         if self.aligned and checks.differ(steps.values()):
             raise ValueError(f"Aligned streams must have the same number of steps, but have {steps}.")
 
-    def check_labels(self, labels: np.ndarray) -> None:
+    def check_labels(self, labels: np.ndarray, ids: np.ndarray | None = None) -> None:
         """Checks class indices [N], targets [N, num_outputs], or targets at every step [N, steps, num_outputs]."""
         columns = 1 if self.task == "classification" else self.num_outputs
         if labels.dtype.kind not in "biuf":
@@ -164,8 +164,9 @@ class Spec:
             bad = ~np.isin(labels, np.arange(self.num_outputs))
             allowed = f"whole numbers from 0 to {self.num_outputs - 1}"
         if bad.any():
+            row = np.nonzero(bad)[0][0]
             raise ValueError(
-                f"The label {labels[bad][0]} of sample {np.nonzero(bad)[0][0]} is out of range: "
+                f"The label {labels[bad][0]} of sample {row if ids is None else ids[row]} is out of range: "
                 f"labels for this {self.task} must be {allowed}."
             )
 

@@ -1,36 +1,81 @@
 """The DATA argument, and the options that say how to read it."""
 
-from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from keras_mmfusion.data import Dataset
     from keras_mmfusion.spec import Spec
 
-DATA_HELP = "a folder of train.npz, valid.npz and test.npz, or 'watch'"
+DATA_HELP = "a benchmark file, a folder with a label table and stream files, a log, a converted folder, or 'watch'"
+_TASKS = ["regression", "classification", "multilabel", "sequence_regression"]
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _stream_columns(text: str) -> tuple[str, list[str]]:
+    stream, equals, names = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"expected STREAM=COLUMN,COLUMN, but got {text!r}")
+    return stream, _names(names)
+
+
+def _add_reading_options(parser: ArgumentParser) -> Any:
+    """Each is stored as `data_` and the name of the option of `mmf.data.load`."""
+    group = parser.add_argument_group("reading the data")
+
+    def add(flag: str, name: str = "", **details: Any) -> None:
+        group.add_argument(flag, dest=f"data_{name or flag[2:].replace('-', '_')}", default=None, **details)
+
+    add("--label", type=_names, metavar="COLUMN,...", help="the label columns")
+    add("--group", metavar="COLUMN", help="the column that names each sample's person or other group")
+    add("--split-table", "split", metavar="FILE", help="a table of ids or groups, with a column 'split'")
+    add("--split-seed", "seed", type=int, metavar="N", help="for data that names no splits; default: 0")
+    add("--streams", type=_names, metavar="NAME,...", help="read only these")
+    add("--columns", type=_stream_columns, action="append", metavar="STREAM=COLUMN,...", help="* matches any text")
+    add("--align-to", metavar="STREAM", help="average the other timed streams onto this one's steps")
+    add("--window", type=float, metavar="SECONDS", help="cut timed streams into windows")
+    add("--hop", type=float, metavar="SECONDS", help="between windows; default: the window")
+    add("--word-vectors", metavar="FILE", help="in GloVe's text format, for files that have only words")
+    add("--keep-zeros", action="store_true", help="a stream of only zeros is a reading, not a missing stream")
+    add("--keep-padding", action="store_true", help="treat padding as data, for imported models")
+    return add
+
+
+def reading_options(arguments: Namespace) -> dict[str, Any]:
+    """The options for `mmf.data.load` that the user gave."""
+    given = {name[len("data_") :]: value for name, value in vars(arguments).items() if name.startswith("data_")}
+    given["columns"] = dict(given["columns"] or ()) or None
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def add_training_data(parser: ArgumentParser) -> None:
     parser.add_argument("data", help=DATA_HELP)
-    parser.add_argument(
-        "--task", choices=["regression", "classification", "multilabel"], help="default: from the labels"
-    )
-    parser.add_argument("--aligned", action="store_true", help="step i of every stream is the same moment")
+    add = _add_reading_options(parser)
+    add("--task", choices=_TASKS, help="default: from the format and the labels")
+    add("--aligned", action="store_true", help="step i of every stream is the same moment")
+    add("--class-names", type=_names, metavar="NAME,...", help="the classes or label columns, in order")
 
 
 def load_training_data(arguments: Namespace) -> "Dataset":
     from keras_mmfusion.data import load
 
-    return load(arguments.data, task=arguments.task, aligned=arguments.aligned)
+    return load(arguments.data, **reading_options(arguments))
 
 
 def add_scoring_options(parser: ArgumentParser) -> None:
     """For a verb that gives `arguments.data` to a saved model."""
-    parser.add_argument("--split", choices=["train", "valid", "test"], default="test")
-    parser.add_argument("--keep-padding", action="store_true", help="treat padding as data, for imported models")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--split", choices=["train", "valid", "test"], default="test")
+    which.add_argument("--all", action="store_true", dest="every_sample", help="use every sample, whatever its split")
+    _add_reading_options(parser)
 
 
-def load_scoring_data(arguments: Namespace, spec: "Spec") -> "Dataset":
+def load_scoring_data(arguments: Namespace, spec: "Spec", labelled: bool = True) -> "Dataset":
+    """The data in the model's terms. With --all, every sample is in `arguments.split`."""
     from keras_mmfusion.data import load
 
-    return load(arguments.data, task=spec.task, aligned=spec.aligned, keep_padding=arguments.keep_padding)
+    options = reading_options(arguments) | ({"split": arguments.split} if arguments.every_sample else {})
+    return load(arguments.data, like=spec, labelled=labelled, **options)

@@ -17,6 +17,13 @@ def metrics_table(by_split: Mapping[str, Mapping[str, float]]) -> str:
     return "\n".join(lines)
 
 
+def aligned_text(rows: Sequence[Sequence[Any]]) -> str:
+    """Columns as wide as their cells. Characters that a terminal would act on are shown as escapes."""
+    cells = [["".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
 def csv_text(rows: Sequence[Sequence[Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = io.StringIO()

@@ -1,18 +1,17 @@
 """Builds a `Dataset` from arrays in memory."""
 
-import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.dataset import Dataset, Split
-from keras_mmfusion.data.labels import column, encode
-from keras_mmfusion.data.ragged import Ragged
-from keras_mmfusion.data.splitting import SPLITS, named_split, random_split
-from keras_mmfusion.data.streams import to_streams
-from keras_mmfusion.spec import Spec
+from keras_mmfusion.data.corpus import Corpus
+from keras_mmfusion.data.dataset import Dataset, real_anywhere
+from keras_mmfusion.data.labels import column
+from keras_mmfusion.data.ragged import Ragged, count_non_finite
+from keras_mmfusion.data.streams import common_lengths, join_by_name, to_streams
 
 
 def from_arrays(
@@ -32,66 +31,64 @@ def from_arrays(
 
     Args:
         inputs: For each stream, an array [samples, steps, features], or a list of [steps, features] arrays in
-            which None is a missing stream.
-        labels: Class names or indices [samples], or numbers [samples] or [samples, outputs].
+            which None is a missing stream. Data frames in a list are joined by their column names.
+        labels: Class names or indices [samples], or numbers [samples] or [samples, outputs]. For
+            "sequence_regression", an array [samples, steps, outputs] or a list of [steps, outputs] arrays.
         masks: For some streams, [samples, steps] or a ragged list: nonzero where a step is real.
         split: "train", "valid" or "test" for each sample. The default is a random 70/15/15 split.
         groups: A group, such as the person, for each sample. The random split keeps each on one side.
         task: By default, text, integers and one-hot rows mean "classification", other rows of 0 and 1 mean
-            "multilabel", and floats mean "regression".
+            "multilabel", and floats mean "regression". "sequence_regression" must be named, and implies `aligned`.
         aligned: Whether step i of every stream is the same moment.
         ids: A distinct id for each sample. The default is its index.
         class_names: A name for each class index or output. For text labels it fixes their order.
         seed: The seed of the random split.
     """
-    streams, uneven = to_streams(inputs, masks, aligned)
+    per_step = task == "sequence_regression"
+    inputs, feature_names = join_by_name(inputs, {})
+    streams, uneven = to_streams(inputs, masks, aligned or per_step, keep_positions=per_step)
     count = len(next(iter(streams.values())))
-    names = None if class_names is None else tuple(_distinct("class name", np.array(class_names, str)).tolist())
-    encoded = encode(column("labels", labels, count), task, names)
-    names = names or encoded.class_names
-    classify = encoded.task == "classification"
-    widths = {name: stream.width for name, stream in streams.items()}
-    spec = Spec(widths, encoded.task, len(names) if classify and names else encoded.num_outputs, names, aligned)
-    spec.check_labels(encoded.values)
-    targets = encoded.values.astype("int32" if classify else "float32")
-
-    ids = np.arange(count) if ids is None else _distinct("id", column("ids", ids, count))
-    groups = None if groups is None else column("groups", groups, count)
-    if split is None:
-        split = random_split(count, groups, targets if classify else None, seed)
-    else:
-        split = named_split(column("split names", split, count))
-    rows = {name: np.flatnonzero(split == name) for name in SPLITS}
-    fitted = rows["train"] if len(rows["train"]) else np.arange(count)
-    spec = replace(spec, lengths=tuple(_usual_length(stream.lengths[fitted]) for stream in streams.values()))
-    _report_non_finite(streams)
-    if classify:
-        _report_unseen_classes(spec, targets, fitted)
-
-    prior = np.bincount(targets[fitted]).argmax() if classify else targets[fitted].mean(axis=0, dtype="float64")
-    everything = Split("all", spec, streams, targets, ids, groups, np.asarray(prior), uneven)
-    return Dataset(spec, *(everything.select(rows[name], name) for name in SPLITS))
+    if not hasattr(labels, "__len__") or isinstance(labels, str) or (per_step and len(labels) != count):
+        raise ValueError(f"There are {count} samples, so `labels` must be a list or an array of that length.")
+    corpus = Corpus(
+        _trim_to_targets(streams, labels) if per_step else streams,
+        uneven,
+        counts={name: _count_faults(stream) for name, stream in streams.items()},
+        ids=np.arange(count) if ids is None else column("ids", ids, count),
+        labels=labels,
+        split=None if split is None else column("split names", split, count),
+        groups=None if groups is None else column("groups", groups, count),
+        task=task,
+        class_names=class_names,
+        label_names=_column_names(labels),
+        feature_names=feature_names,
+        aligned=aligned or per_step,
+    )
+    data = corpus.to_dataset(seed)
+    corpus.warn(stacklevel=2)
+    return data
 
 
-def _distinct(what: str, values: np.ndarray) -> np.ndarray:
-    unique, counts = np.unique(values, return_counts=True)
-    if (counts > 1).any():
-        raise ValueError(f"The {what} '{unique[counts > 1][0]}' occurs {counts[counts > 1][0]} times.")
-    return values
+def _column_names(labels: Any) -> list[str] | None:
+    names = list(getattr(labels, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def _usual_length(lengths: np.ndarray) -> int:
-    return int(np.percentile(lengths[lengths > 0], 90)) if lengths.any() else 1
+def _count_faults(stream: Ragged) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for steps in filter(len, stream.real_steps()):
+        counts["non_finite"] += count_non_finite(steps)
+        counts["zero_kept"] += steps.shape[1] > 1 and not steps.any()
+    return counts
 
 
-def _report_non_finite(streams: Mapping[str, Ragged]) -> None:
-    for name, stream in streams.items():
-        if count := sum(steps.size - np.isfinite(steps).sum() for steps in stream.real_steps()):
-            message = f"Stream {name!r} has {count} non-finite values. Each counts as its feature's mean."
-            warnings.warn(message, stacklevel=3)
-
-
-def _report_unseen_classes(spec: Spec, classes: np.ndarray, training_rows: np.ndarray) -> None:
-    if unseen := np.setdiff1d(classes, classes[training_rows]).tolist():
-        names = [spec.class_names[index] for index in unseen] if spec.class_names else unseen
-        warnings.warn(f"The classes {names} have no sample in the training split.", stacklevel=3)
+def _trim_to_targets(streams: dict[str, Ragged], labels: Any) -> dict[str, Ragged]:
+    """Cuts the padding on the right. Every other step stays where its target is."""
+    lengths = common_lengths(streams)
+    real = real_anywhere(streams, int(lengths.max()))
+    ends = (real * np.arange(1, real.shape[1] + 1)).max(axis=1, initial=0)
+    padded_to = lengths.max() if getattr(labels, "ndim", 1) > 1 else 0
+    for row, targets in enumerate(labels):
+        if lengths[row] and len(np.atleast_1d(targets)) > max(lengths[row], padded_to):
+            raise ValueError(f"Sample {row} has {lengths[row]} steps, but targets for {len(targets)}.")
+    return {name: replace(stream, lengths=np.minimum(stream.lengths, ends)) for name, stream in streams.items()}

@@ -38,11 +38,10 @@ class Batches(keras.utils.PyDataset):
         rows, steps = self._plan[index]
         if not compiles_each_shape():
             steps = self._lengths[rows].max(axis=0)
-        elif index == 0 and len(self) > 1 and keras.backend.backend() == "tensorflow":
-            # TensorFlow looks at batches 0 and 1 beforehand, and fixes every axis on which they agree.
-            varies = np.ptp([shape for _, shape in self._plan], axis=0) > 0
-            steps = steps + (varies & (steps == self._plan[1][1]))
-        return assemble(self.split.streams, rows, steps), self.split.labels[rows]
+        labels = self.split.labels[rows]
+        if self.split.spec.per_step:
+            labels = np.pad(labels[:, : steps[0]], [(0, 0), (0, max(steps[0] - labels.shape[1], 0)), (0, 0)])
+        return assemble(self.split.streams, rows, steps), labels
 
     def on_epoch_begin(self) -> None:
         self._plan = self._make_plan()
@@ -53,6 +52,15 @@ class Batches(keras.utils.PyDataset):
 
     def _make_plan(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each batch's rows and padded lengths."""
+        plan = self._order()
+        if len(plan) > 1 and keras.backend.backend() == "tensorflow":
+            # TensorFlow looks at batches 0 and 1 beforehand, and fixes every axis on which they agree.
+            (rows, first), (_, second) = plan[:2]
+            varies = np.ptp([shape for _, shape in plan], axis=0) > 0
+            plan[0] = rows, first + (varies & (first == second))
+        return plan
+
+    def _order(self) -> list[tuple[np.ndarray, np.ndarray]]:
         if not self.shuffle:
             shapes = [*self.shapes, self._lengths.max(axis=0)]
             return [

@@ -1,6 +1,6 @@
 """Groups samples by length, so that little is padding and few shapes need compiling."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import keras
@@ -12,6 +12,8 @@ from keras_mmfusion.spec import mask_key
 MAX_BUCKETS = 6
 # A further bucket costs a compilation and narrows the shuffling, so it must save this share of the steps.
 MIN_SAVING = 0.08
+# Long samples are predicted in smaller batches, of at most this many steps in all.
+_MAX_STEPS = 2**15
 
 
 def compiles_each_shape() -> bool:
@@ -50,6 +52,33 @@ def _best_cut(batches: np.ndarray, offset: int) -> tuple[int, int]:
     before = np.arange(1, len(batches))
     savings = len(batches) * head[-1] - before * head[:-1] - (len(batches) - before) * tail[1:]
     return int(savings.max()), offset + 1 + int(savings.argmax())
+
+
+def prediction_batches(
+    lengths: np.ndarray, batch_size: int, rounded: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each batch's rows; those rows, repeated to fill its shape; and its steps.
+
+    With `rounded`, shapes that may vary from call to call become a few, each of which is compiled once.
+    """
+    for bucket in length_buckets(lengths, batch_size):
+        steps = lengths[bucket].max(axis=0)
+        steps = _round_up(steps) if rounded else steps
+        size = max(1, min(batch_size, _MAX_STEPS // steps.max()))
+        if len(bucket) < size:
+            size = min(size, 2 ** (len(bucket) - 1).bit_length()) if rounded else len(bucket)
+        for start in range(0, len(bucket), size):
+            rows = bucket[start : start + size]
+            if compiles_each_shape() or len(lengths) <= batch_size:
+                yield rows, rows if len(rows) == size else np.resize(rows, size), steps
+            else:
+                yield rows, rows, lengths[rows].max(axis=0)
+
+
+def _round_up(steps: np.ndarray) -> np.ndarray:
+    """To 8, 12, 16, 24, 32, 48, 64, ..."""
+    unit = 2 ** np.maximum(np.log2(steps).astype(int) - 1, 2)
+    return np.maximum(-(-steps // unit) * unit, 8)
 
 
 def assemble(streams: Mapping[str, Ragged], rows: np.ndarray, steps: np.ndarray) -> dict[str, np.ndarray]:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_mmfusion import checks
+from keras_mmfusion.data.names import brief, fold
+from keras_mmfusion.data.streams import to_numbers
 from keras_mmfusion.spec import TASKS
 
 MAX_CLASSES = 100_000
@@ -21,6 +23,8 @@ def column(what: str, values: Any, count: int) -> np.ndarray:
     """One entry for each sample, none of them missing."""
     if np.ndim(values) == 0 or len(values) != count:
         raise ValueError(f"There are {count} samples, but {np.size(values)} {what}.")
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and not np.isnan(values).any():
+        return values
     # Checked item by item, because NumPy would turn a NaN among strings into the text "nan".
     for row, item in enumerate(np.asarray(values, dtype=object).reshape(count, -1).tolist()):
         if any(x is None or x != x or (isinstance(x, str) and not x.strip()) for x in item):
@@ -29,12 +33,15 @@ def column(what: str, values: Any, count: int) -> np.ndarray:
     return np.char.decode(array) if array.dtype.kind == "S" else array
 
 
-def encode(labels: np.ndarray, task: str | None, class_names: tuple[str, ...] | None) -> Labels:
+def encode(labels: np.ndarray, task: str | None, class_names: tuple[str, ...] | None, ids: np.ndarray) -> Labels:
     """Class indices [N] for classification. Otherwise float32: [N] for one target, or [N, outputs]."""
     if labels.ndim > 1 and labels.size == len(labels):
         labels = labels.reshape(-1)
     if labels.ndim > 2:
-        raise ValueError(f"Labels must have shape [samples] or [samples, outputs], but have {labels.shape}.")
+        raise ValueError(
+            f"Labels must have shape [samples] or [samples, outputs], but have {labels.shape}. "
+            "For targets at every step, pass task='sequence_regression'."
+        )
     is_text = labels.dtype.kind == "U"
     if task is None and labels.ndim == 1 and len(class_names or ()) > 1:
         task = "classification"
@@ -45,16 +52,41 @@ def encode(labels: np.ndarray, task: str | None, class_names: tuple[str, ...] | 
         return Labels(labels.astype("float32"), task, labels[0].size)
     if is_text:
         names = class_names or tuple(np.unique(labels).tolist())
-        for row in np.flatnonzero(~np.isin(labels, names))[:1]:
-            raise ValueError(f"The label '{labels[row]}' of sample {row} is not one of the classes {list(names)}.")
-        index_of = {name: index for index, name in enumerate(names)}
-        return Labels(np.array([index_of[label] for label in labels.tolist()]), task, len(names), names)
+        return Labels(class_indices(labels, names, ids), task, len(names), names)
     if labels.ndim == 2:
         if not _is_one_hot(labels):
             raise ValueError("For classification, rows of labels must be one-hot. Is the task 'multilabel'?")
         return Labels(labels.argmax(axis=1), task, labels.shape[1])
     # Labels that are out of range or not whole are left for `Spec.check_labels` to name.
     return Labels(labels, task, int(np.clip(labels.max(), 1, MAX_CLASSES - 1)) + 1)
+
+
+def class_indices(labels: np.ndarray, names: tuple[str, ...], ids: np.ndarray) -> np.ndarray:
+    index_of = {spell(name): index for spell in (fold, str) for index, name in enumerate(names)}
+    indices = np.array([index_of.get(label, index_of.get(fold(label), -1)) for label in labels.tolist()], "int32")
+    for row in np.flatnonzero(indices < 0)[:1]:
+        raise ValueError(
+            f"The label '{labels[row]}' of sample {ids[row]} is not one of the classes {brief(names, 30)}."
+        )
+    return indices
+
+
+def encode_per_step(labels: Any, real: np.ndarray, ids: np.ndarray) -> Labels:
+    """Float32 [samples, steps, outputs], with zeros wherever `real` [samples, steps] says that no stream is."""
+    values = None
+    for row, item in enumerate(labels):
+        targets = to_numbers(f"The label of sample {ids[row]}", item)
+        targets = targets[:, None] if targets.ndim == 1 else targets
+        if values is None and targets.ndim == 2:
+            values = np.zeros((*real.shape, targets.shape[1]), "float32")
+        if values is None or targets.shape[1:] != values.shape[2:] or real[row, len(targets) :].any():
+            raise ValueError(
+                f"The label of sample {ids[row]} must hold the same targets for each of its {real[row].sum()} "
+                f"steps, but has shape {np.shape(item)}."
+            )
+        values[row, : len(targets)] = np.where(real[row, : len(targets), None], targets, 0)
+    assert values is not None
+    return Labels(values, "sequence_regression", values.shape[2])
 
 
 def _is_one_hot(labels: np.ndarray) -> bool:

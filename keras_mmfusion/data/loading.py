@@ -1,43 +1,195 @@
-"""Opens a dataset by path or by name."""
+"""Opens a dataset by path or by name, or from timed streams."""
 
-import os
+import io
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from keras_mmfusion.data import storage
+from keras_mmfusion.data.collecting import Store, collect
+from keras_mmfusion.data.corpus import Corpus
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.data.readers.npz_folder import read_npz_folder, read_npz_inputs
+from keras_mmfusion.data.formats import open_source
+from keras_mmfusion.data.names import brief, fold, positions
+from keras_mmfusion.data.readers.label_table import id_key, read_split_table
+from keras_mmfusion.data.readers.saved import read_saved
+from keras_mmfusion.data.readers.timed_arrays import read_timed_arrays
+from keras_mmfusion.data.recordings import TIMED_OPTIONS
+from keras_mmfusion.data.source import Options, PathLike, Source
+from keras_mmfusion.data.splitting import SPLITS, split_name
 
 _BUILT_IN = Path(__file__).parent / "builtin"
+_FORMAT_OPTIONS = (*TIMED_OPTIONS, "group", "columns", "word_vectors")
 
 
 def list_datasets() -> list[str]:
     return sorted(path.parent.name for path in _BUILT_IN.glob("*/train.npz"))
 
 
-def load(
-    path: str | os.PathLike[str], *, task: str | None = None, aligned: bool = False, keep_padding: bool = False
-) -> Dataset:
-    """Loads a built-in dataset, or a folder of `train.npz`, `valid.npz` and `test.npz`. No file can run code.
+def load(path: PathLike, **options: Any) -> Dataset:
+    """Loads a dataset, whose format is told from its content. No file can run code.
+
+    It reads the pickles of MulT, MMSA, MultiBench and MAG-BERT, MFN's .h5 files, .csd files, MuJoCo Push, a label
+    table with .csv or .npy files, sensor logs, .npz files, and what `Dataset.save` wrote. Whatever is masked,
+    missing or left out is counted in a warning.
 
     Args:
-        path: A folder, or "watch". For a folder of your own by that name, write "./watch".
-        task, aligned: As for `from_arrays`.
-        keep_padding: Treat every stored step as real, as models from `interop.from_torch` need.
+        path: A file, a folder, or "watch". For a folder of your own by that name, write "./watch".
+        **options: See `Options`: task, aligned, label, group, split, streams, columns, align_to, window, hop,
+            word_vectors, class_names, seed, keep_padding, keep_zeros, labelled and like.
     """
-    return read_npz_folder(_locate(path), task=task, aligned=aligned, keep_padding=keep_padding)
+    chosen = make_options(options)
+    return _finish(read_corpus(path, chosen), chosen, path)
 
 
-def load_inputs(
-    path: str | os.PathLike[str], split: str, keep_padding: bool = False
-) -> tuple[dict[str, list[np.ndarray]], np.ndarray]:
-    """The streams and ids of one .npz file, or of one split of a folder, whether or not it has labels."""
-    found = _locate(path)
-    return read_npz_inputs(found / f"{split}.npz" if found.is_dir() else found, keep_padding)
+def from_recordings(
+    streams: Mapping[str, Mapping[Any, Any]], segments: Iterable[Sequence[Any]], **options: Any
+) -> Dataset:
+    """Cuts timed streams into samples, one recording at a time.
+
+    Args:
+        streams: For each stream, a mapping from a recording's name to (times, values). `values` is [steps,
+            features], and `times` has each step's moment [steps] or its start and end [steps, 2]. A mapping
+            that loads its items on demand is asked for each only once.
+        segments: Tuples (recording, start, end, label), which may go on with a split and a group.
+        **options: As for `load`; in particular align_to, window, hop and split.
+    """
+    chosen = make_options(options)
+    return _finish(_collect(read_timed_arrays(streams, segments, chosen), chosen, io.BytesIO), chosen, None)
 
 
-def _locate(path: str | os.PathLike[str]) -> Path:
+def convert(path: PathLike, folder: PathLike, *, overwrite: bool = False, **options: Any) -> Dataset:
+    """Saves whatever `load` reads as a memory-mapped folder, and returns that.
+
+    The samples pass through scratch files beside `folder`, so they need not fit in memory. A pickle or an .npz
+    file must: it can only be read whole.
+    """
+    chosen, folder = make_options(options), Path(folder)
+    storage.check_destination(folder, overwrite)
+    scratch = next(parent for parent in folder.resolve().parents if parent.exists())
+    with ExitStack() as stack:
+        corpus = read_corpus(path, chosen, lambda: stack.enter_context(tempfile.TemporaryFile(dir=scratch)))
+        _finish(corpus, chosen, path).save(folder, overwrite=overwrite)
+    return read_saved(folder, Options()).to_dataset(chosen.seed)
+
+
+def make_options(given: Mapping[str, Any]) -> Options:
+    known = [option.name for option in fields(Options)]
+    if unknown := [name for name in given if name not in known]:
+        raise ValueError(f"There is no option {unknown}. The options are {known}.")
+    options = Options(**given)
+    if like := options.like:
+        aligned = like.aligned if options.aligned is None else options.aligned
+        return replace(
+            options, task=options.task or like.task, aligned=aligned, streams=options.streams or list(like.streams)
+        )
+    return options
+
+
+def read_corpus(path: PathLike, options: Options, store: Store = io.BytesIO) -> Corpus:
     found = _BUILT_IN / path if path in list_datasets() else Path(path)
     if not found.exists():
         raise FileNotFoundError(f"'{path}' does not exist, and is not one of the built-in sets {list_datasets()}.")
-    return found
+    with _naming(path):
+        if (found / storage.INDEX).is_file() and any(found.glob("stream_0*.npy")):
+            _check_options(options, "a saved dataset", ())
+            return _apply(read_saved(found, options), options, pick_labels=True)
+        return _collect(open_source(found, options), options, store)
+
+
+@contextmanager
+def _naming(path: PathLike | None) -> Iterator[None]:
+    """Makes sure that an error names the data."""
+    try:
+        yield
+    except ValueError as error:
+        if path is None or f"'{Path(path)}" in str(error):
+            raise
+        raise ValueError(f"In '{path}': {error}") from error
+
+
+def _check_options(options: Options, format: str, takes: Iterable[str]) -> None:
+    if idle := [name for name in _FORMAT_OPTIONS if getattr(options, name) is not None and name not in takes]:
+        raise ValueError(f"`{idle[0]}` does not apply to this format: {format}.")
+
+
+def _collect(source: Source, options: Options, store: Store) -> Corpus:
+    _check_options(options, source.format, source.takes)
+    return _apply(collect(source, options, store), options, "label" not in source.takes, source.usual_label)
+
+
+def _apply(corpus: Corpus, options: Options, pick_labels: bool, usual_label: int | None = None) -> Corpus:
+    """The options that mean the same for every format."""
+    if options.split is not None:
+        corpus.split = _stated_split(corpus, options.split)
+    if corpus.labels is None:
+        return corpus
+    if pick_labels:
+        _pick_labels(corpus, options, usual_label)
+    if options.class_names is not None:
+        if corpus.class_names and list(corpus.class_names) != list(options.class_names):
+            raise ValueError(f"The data names its classes already: {brief(corpus.class_names)}.")
+        corpus.class_names = options.class_names
+    elif options.like and not corpus.class_names and np.asarray(corpus.labels[0]).dtype.kind in "US":
+        corpus.class_names = options.like.class_names
+    return corpus
+
+
+def _pick_labels(corpus: Corpus, options: Options, usual: int | None) -> None:
+    width = np.size(corpus.labels[0])
+    if width == 1 or corpus.task == "sequence_regression":
+        if options.label is not None and options.label_columns != list(corpus.class_names or ()):
+            raise ValueError(f"`label` has no columns to choose from in this format: {corpus.format}.")
+        return
+    names = corpus.class_names or corpus.label_names
+    wanted: Sequence[str] = options.label_columns
+    like = options.like
+    if not wanted and like and like.class_names and names and set(map(fold, like.class_names)) <= set(map(fold, names)):
+        return  # `Dataset.like` picks them
+    if not wanted and usual is not None and not (like and like.num_outputs == width):
+        wanted = [str(usual)]
+        corpus.notes.say(
+            f"Of the label columns {brief(names or range(width))}, the first is used. `label` picks others."
+        )
+    if wanted:
+        known = names if names and not all(map(str.isdigit, wanted)) else [str(number) for number in range(width)]
+        columns = positions(wanted, known, "The data, among its label columns,")
+        corpus.labels = np.reshape(corpus.labels, (-1, width))[:, columns]
+        corpus.class_names, corpus.label_names = None, [names[column] for column in columns] if names else None
+    elif not names and not options.class_names and not like:
+        corpus.notes.say(f"The {width} label columns have no names. `class_names` names them, and `label` picks some.")
+
+
+def _stated_split(corpus: Corpus, stated: Mapping[str, Any] | PathLike) -> np.ndarray:
+    if isinstance(stated, str) and split_name(stated) in SPLITS:
+        return np.full(len(corpus.ids), stated)
+    split_of: dict[str, str] = {}
+    for name, members in (stated if isinstance(stated, Mapping) else read_split_table(Path(stated))).items():
+        for member in map(str, members):
+            if split_of.setdefault(member, split_name(name)) != split_name(name):
+                raise ValueError(f"`split` puts '{member}' in both {split_of[member]} and {name}.")
+    loose = {id_key(member): name for member, name in split_of.items()}
+    recordings = [recording for recording, _, _ in corpus.windows] if corpus.windows else None
+    split = []
+    for names in zip(*(keys for keys in (corpus.ids, recordings, corpus.groups) if keys is not None), strict=True):
+        found = [split_of.get(str(name)) for name in names] + [loose.get(id_key(str(name))) for name in names]
+        if not any(found):
+            raise ValueError(f"`split` lists neither sample '{names[0]}' nor its recording or group.")
+        split.append(next(filter(None, found)))
+    return np.array(split)
+
+
+def _finish(corpus: Corpus, options: Options, path: PathLike | None) -> Dataset:
+    with _naming(path):
+        if corpus.labels is None and options.labelled and len(corpus.ids) > 1:
+            causes = " ".join(corpus.notes.lines())
+            raise ValueError(f"The data has no labels. To predict without them, pass labelled=False. {causes}".strip())
+        data = corpus.to_dataset(options.seed)
+        data = data.like(options.like) if options.like else data
+    corpus.warn(stacklevel=3)
+    return data

@@ -1,22 +1,27 @@
 """One stream of many samples, stored without padding."""
 
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+
+_RELEASE_AFTER_BYTES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
     """Sample i is `values[starts[i] : starts[i] + lengths[i]]`. A missing stream has length 0.
 
-    `real` is None unless the stream has holes, which only aligned data keeps.
+    `real` is None unless the stream has holes, which only aligned data keeps. `columns`, if set, picks and orders
+    the features, so that `values` can stay on disk.
     """
 
     values: np.ndarray
     starts: np.ndarray
     lengths: np.ndarray
     real: np.ndarray | None = None
+    columns: np.ndarray | None = None
 
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: np.ndarray, real: np.ndarray | None = None) -> "Ragged":
@@ -24,7 +29,7 @@ class Ragged:
 
     @property
     def width(self) -> int:
-        return self.values.shape[1]
+        return self.values.shape[1] if self.columns is None else len(self.columns)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -32,39 +37,86 @@ class Ragged:
     def select(self, rows: np.ndarray) -> "Ragged":
         return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
 
+    def select_columns(self, columns: np.ndarray) -> "Ragged":
+        return replace(self, columns=columns if self.columns is None else self.columns[columns])
+
+    def samples(self, rows: np.ndarray | slice = slice(None)) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        """Each sample's steps, and which of them are real if the stream has holes."""
+        values, read = np.asarray(self.values), 0
+        for start, length in zip(self.starts[rows].tolist(), self.lengths[rows].tolist(), strict=True):
+            steps = values[start : start + length]
+            real = None if self.real is None else self.real[start : start + length]
+            yield steps if self.columns is None else steps.take(self.columns, axis=1), real
+            # The system maps a sample's neighbours too, so even a short one counts for some pages.
+            read += steps.nbytes + 2**16
+            if read > _RELEASE_AFTER_BYTES:
+                read = 0
+                self._release()
+        self._release()
+
+    def _release(self) -> None:
+        """Takes a mapped file's pages out of this process. The system may still cache them."""
+        if (
+            isinstance(self.values.base, mmap.mmap)
+            and not self.values.flags.writeable
+            and hasattr(mmap, "MADV_DONTNEED")
+        ):
+            self.values.base.madvise(mmap.MADV_DONTNEED)
+
     def padded(self, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """Some samples as float32 [rows, steps, width], padded on the right, and their int32 mask."""
         values = np.zeros((len(rows), steps, self.width), "float32")
         mask = np.zeros((len(rows), steps), "int32")
-        for row, (start, length) in enumerate(zip(self.starts[rows], self.lengths[rows], strict=True)):
-            values[row, :length] = self.values[start : start + length]
-            mask[row, :length] = 1 if self.real is None else self.real[start : start + length]
+        for row, (sample, real) in enumerate(self.samples(rows)):
+            values[row, : len(sample)] = sample
+            mask[row, : len(sample)] = 1 if real is None else real
         return values, mask
+
+    def mask(self, steps: int) -> np.ndarray:
+        """Which steps [samples, steps] are real."""
+        mask = np.arange(steps) < self.lengths[:, None]
+        if self.real is not None:
+            mask[mask] = self.real[(self.starts[:, None] + np.arange(steps))[mask]]
+        return mask
 
     def real_steps(self) -> Iterator[np.ndarray]:
         """Each sample's real steps."""
-        for start, length in zip(self.starts, self.lengths, strict=True):
-            steps = self.values[start : start + length]
-            yield steps if self.real is None else steps[self.real[start : start + length]]
+        for steps, real in self.samples():
+            yield steps if real is None else steps[real]
 
     def movement(self, mean: np.ndarray, run: int) -> np.ndarray:
         """Each feature's root-mean-square change between the averages of neighbouring runs of steps."""
         count, squares = 0, np.zeros(self.width)
         for steps in self.real_steps():
-            steps = np.where(np.isfinite(steps), steps, mean)[: len(steps) // run * run]
-            change = np.diff(steps.reshape(-1, run, self.width).mean(axis=1), axis=0)
+            finite = np.isfinite(steps)
+            steps = steps.astype("float64") if finite.all() else np.where(finite, steps, mean)
+            if run > 1:
+                steps = np.einsum("srf->sf", steps[: len(steps) // run * run].reshape(-1, run, self.width)) / run
+            change = steps[1:] - steps[:-1]
             count += len(change)
-            squares += np.square(change).sum(axis=0)
+            squares += np.einsum("sf,sf->f", change, change)
         return np.sqrt(squares / max(count, 1))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Each feature's mean and standard deviation over its real, finite values; zeros if it has none."""
-        count, total, squares = np.zeros((3, self.width))
-        for steps in self.real_steps():
+        count, origin, total, squares = np.zeros((4, self.width))
+        for steps in filter(len, self.real_steps()):
             finite = np.isfinite(steps)
-            count += finite.sum(axis=0)
-            total += steps.sum(axis=0, dtype="float64", where=finite)
-        mean = total / np.maximum(count, 1)
-        for steps in self.real_steps():
-            squares += np.square(steps - mean).sum(axis=0, where=np.isfinite(steps))
-        return mean, np.sqrt(squares / np.maximum(count, 1))
+            # Sums are taken around each feature's first value, so that a large offset costs no precision.
+            if not count.all():
+                first = steps[finite.argmax(axis=0), np.arange(self.width)]
+                origin = np.where((count == 0) & finite.any(axis=0), first, origin)
+            shifted = steps - origin
+            if finite.all():
+                count += len(steps)
+            else:
+                count += finite.sum(axis=0)
+                shifted[~finite] = 0
+            total += np.einsum("sf->f", shifted)
+            squares += np.einsum("sf,sf->f", shifted, shifted)
+        offset = total / np.maximum(count, 1)
+        return origin + offset, np.sqrt(np.maximum(squares / np.maximum(count, 1) - offset**2, 0))
+
+
+def count_non_finite(values: np.ndarray) -> int:
+    return values.size - int(np.count_nonzero(np.isfinite(values)))

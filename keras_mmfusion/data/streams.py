@@ -1,20 +1,28 @@
 """Turns the arrays, lists and masks that users have into `Ragged` streams."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_mmfusion.data.names import positions
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.spec import mask_key
 
 
 def to_streams(
-    inputs: Any, masks: Mapping[str, Any] | None, aligned: bool, widths: Mapping[str, int] | None = None
+    inputs: Any,
+    masks: Mapping[str, Any] | None,
+    aligned: bool,
+    widths: Mapping[str, int] | None = None,
+    keep_positions: bool = False,
 ) -> tuple[dict[str, Ragged], bool]:
     """Converts and checks every stream. `widths`, if known, lets a stream be missing from every sample.
+
+    With `keep_positions`, aligned streams keep every masked step, as a hole.
 
     Returns:
         The streams, and whether any step was masked, missing, or short of its stream's longest sample.
@@ -38,12 +46,37 @@ def to_streams(
     real = {name: _flat_mask(name, masks[name], streams[name]) for name in present if masks.get(name) is not None}
     real = {name: mask for name, mask in real.items() if not mask.all()}
     uneven = bool(real) or any(s.lengths.min() < max(s.lengths.max(), 1) for s in streams.values())
+    if aligned and keep_positions:
+        common_lengths(streams)
+        return {name: replace(stream, real=real.get(name)) for name, stream in streams.items()}, uneven
     if aligned:
         return _drop_shared_padding(streams, real), uneven
     return {name: _keep(s, real[name]) if name in real else s for name, s in streams.items()}, uneven
 
 
-def _numbers(what: str, value: Any) -> np.ndarray:
+def join_by_name(inputs: Any, known: Mapping[str, tuple[str, ...]]) -> tuple[Any, dict[str, tuple[str, ...]]]:
+    """Puts the columns of samples that are data frames in one order: the known one, or the first frame's."""
+    names = dict(known)
+    for name, samples in inputs.items() if isinstance(inputs, Mapping) else ():
+        if not isinstance(samples, list | tuple) or not any(hasattr(sample, "columns") for sample in samples):
+            continue
+        ordered = list(samples)
+        for row, frame in enumerate(samples):
+            if hasattr(frame, "columns"):
+                found, owner = tuple(map(str, frame.columns)), f"Sample {row} of stream {name!r}"
+                wanted = names.setdefault(name, found)
+                # A frame made from a bare array has numbers for names. One of another width is refused later.
+                if found not in (wanted, tuple(map(str, range(len(found))))) and (
+                    name in known or len(found) == len(wanted)
+                ):
+                    ordered[row] = frame.iloc[:, positions(wanted, found, owner)]
+        if names[name] == tuple(map(str, range(len(names[name])))):
+            del names[name]
+        inputs = {**inputs, name: ordered}
+    return inputs, names
+
+
+def to_numbers(what: str, value: Any) -> np.ndarray:
     try:
         array = keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else np.asarray(value)
         if array.dtype.kind in "USc":
@@ -59,7 +92,7 @@ def _flatten(name: str, value: Any, width: int | None) -> Ragged:
     if len(getattr(value, "shape", "list")) and len(value) == 0:
         raise ValueError(f"Stream {name!r} holds no samples.")
     if hasattr(value, "shape") and getattr(value, "dtype", None) != np.dtype(object):
-        array = _numbers(f"Stream {name!r}", value)
+        array = to_numbers(f"Stream {name!r}", value)
         if array.ndim != 3 or width not in (None, array.shape[2]):
             raise ValueError(
                 f"Stream {name!r} must have shape [samples, steps, {width or 'features'}], or be a list of "
@@ -69,7 +102,7 @@ def _flatten(name: str, value: Any, width: int | None) -> Ragged:
 
     samples, lengths = [], np.zeros(len(value), "int64")
     for row, item in enumerate(value):
-        sample = _numbers(f"Sample {row} of stream {name!r}", [] if item is None else item)
+        sample = to_numbers(f"Sample {row} of stream {name!r}", [] if item is None else item)
         if sample.shape[:1] == (0,):
             continue
         width = width or (sample.shape[1] if sample.ndim == 2 else None)
@@ -90,7 +123,7 @@ def _flat_mask(name: str, mask: Any, stream: Ragged) -> np.ndarray:
         raise ValueError(f"The mask of stream {name!r} has {len(mask)} rows for {len(stream)} samples.")
     rows = []
     for row, (item, length) in enumerate(zip(mask, stream.lengths, strict=True)):
-        rows.append(np.ones(length) if item is None else _numbers(f"The mask of stream {name!r}", item))
+        rows.append(np.ones(length) if item is None else to_numbers(f"The mask of stream {name!r}", item))
         if rows[-1].shape != (length,):
             raise ValueError(
                 f"Row {row} of the mask of stream {name!r} must have shape ({length},), but has {rows[-1].shape}."
@@ -105,8 +138,8 @@ def _keep(stream: Ragged, keep: np.ndarray, real: np.ndarray | None = None) -> R
     return Ragged.from_lengths(stream.values if keep.all() else stream.values[keep], lengths, holes)
 
 
-def _drop_shared_padding(streams: dict[str, Ragged], real: dict[str, np.ndarray]) -> dict[str, Ragged]:
-    """Drops the steps at which no stream is real. A step that only some streams lack stays, as a hole."""
+def common_lengths(streams: Mapping[str, Ragged]) -> np.ndarray:
+    """Each sample's number of steps, on which aligned streams must agree."""
     steps = reduce(np.maximum, (stream.lengths for stream in streams.values()))
     for name, stream in streams.items():
         for row in np.flatnonzero((stream.lengths != steps) & (stream.lengths > 0))[:1]:
@@ -114,6 +147,12 @@ def _drop_shared_padding(streams: dict[str, Ragged], real: dict[str, np.ndarray]
                 f"Aligned streams must have equal lengths, but in sample {row} stream {name!r} has "
                 f"{stream.lengths[row]} steps and another has {steps[row]}."
             )
+    return steps
+
+
+def _drop_shared_padding(streams: dict[str, Ragged], real: dict[str, np.ndarray]) -> dict[str, Ragged]:
+    """Drops the steps at which no stream is real. A step that only some streams lack stays, as a hole."""
+    steps = common_lengths(streams)
     if not real:
         return streams
     present = {name: np.repeat(stream.lengths > 0, steps) for name, stream in streams.items()}

@@ -20,4 +20,4 @@ def run(arguments: Namespace) -> Result:
     model = load_model(arguments.model)
     split = load_scoring_data(arguments, model.spec)[arguments.split]
     scores = mmf.evaluate(model, split, **given(arguments, "batch_size"))
-    return Result(scores, metrics_table({arguments.split: scores}))
+    return Result(scores, metrics_table({"all" if arguments.every_sample else arguments.split: scores}))

@@ -6,64 +6,39 @@ A stream `m` is an array [N, T, D], padded on the right, with `m_lengths` [N]. `
 
 import zipfile
 import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from keras_mmfusion.data.arrays import from_arrays
-from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.data.splitting import SPLITS
+from keras_mmfusion.data.names import as_text
+from keras_mmfusion.data.readers.padding import padded_steps
+from keras_mmfusion.data.source import TARGET, Options, Sample, Source, Steps
 
 _COLUMNS = ("label", "id", "subject")
 
 
-def read_npz_folder(folder: Path, *, task: str | None, aligned: bool, keep_padding: bool) -> Dataset:
-    paths = {split: path for split in SPLITS if (path := folder / f"{split}.npz").is_file()}
-    if not paths:
-        raise ValueError(f"'{folder}' is not a dataset: expected a folder with train.npz, valid.npz or test.npz.")
-    files = {split: _read_file(path) for split, path in paths.items()}
-    first_split, first = next(iter(files.items()))
-    for split, arrays in files.items():
-        if _layout(arrays) != _layout(first):
-            raise ValueError(
-                f"'{paths[split]}' holds {_layout(arrays)}, but '{paths[first_split]}' holds {_layout(first)}."
-            )
-    if "label" not in first:
-        raise ValueError(f"'{paths[first_split]}' needs 'label', but holds {list(first)}.")
+def read_npz(paths: Mapping[str | None, Path], options: Options) -> Source:
+    """`paths` has each split's file, or a single file under None. One is in memory at a time."""
+    first_path = next(iter(paths.values()))
+    opened = [_read_file(first_path, options.labelled)]
+    names, layout = _stream_names(opened[0]), _layout(opened[0])
+    class_names = [as_text(name) for name in opened[0].get("class_names", ())] or None
 
-    samples = [_samples(arrays, keep_padding) for arrays in files.values()]
-    inputs = {name: [sample for part in samples for sample in part[name]] for name in samples[0]}
-    labels, ids, groups = (
-        np.concatenate([arrays[key] for arrays in files.values()]) if key in first else None for key in _COLUMNS
-    )
-    split_names = [split for split, arrays in files.items() for _ in arrays["label"]]
-    try:
-        return from_arrays(
-            inputs,
-            labels,
-            split=split_names,
-            groups=groups,
-            task=task,
-            aligned=aligned,
-            ids=ids,
-            class_names=first["class_names"].tolist() if "class_names" in first else None,
-        )
-    except ValueError as error:
-        raise ValueError(f"In '{folder}' (samples count through {', '.join(files)}): {error}") from error
+    def samples() -> Iterator[Sample]:
+        for split, path in paths.items():
+            arrays = opened.pop() if opened else _read_file(path, options.labelled)
+            if _layout(arrays) != layout:
+                raise ValueError(f"'{path}' holds {_layout(arrays)}, but '{first_path}' holds {layout}.")
+            for row in range(len(arrays[names[0]])):
+                streams = {name: padded_steps(arrays[name][row], 0, arrays[f"{name}_lengths"][row]) for name in names}
+                label, name, group = (arrays[key][row].tolist() if key in arrays else None for key in _COLUMNS)
+                if options.per_step and isinstance(label, list):
+                    streams[TARGET] = Steps(np.reshape(label, (len(arrays["label"][row]), -1)))
+                name, group = (as_text(x) if isinstance(x, bytes) else x for x in (name, group))
+                yield Sample(name, streams, label, split, group, file=str(path))
 
-
-def read_npz_inputs(path: Path, keep_padding: bool) -> tuple[dict[str, list[np.ndarray]], np.ndarray]:
-    """One file's streams and ids. It needs no labels."""
-    arrays = _read_file(path)
-    inputs = _samples(arrays, keep_padding)
-    return inputs, arrays.get("id", np.arange(len(next(iter(inputs.values()))))).astype(str)
-
-
-def _samples(arrays: dict[str, np.ndarray], keep_padding: bool) -> dict[str, list[np.ndarray]]:
-    return {
-        name: [x if keep_padding else x[:n] for x, n in zip(arrays[name], arrays[f"{name}_lengths"], strict=True)]
-        for name in _stream_names(arrays)
-    }
+    return Source(".npz files", names, samples(), class_names=class_names, padded=True)
 
 
 def _stream_names(arrays: dict[str, np.ndarray]) -> list[str]:
@@ -79,10 +54,10 @@ def _layout(arrays: dict[str, np.ndarray]) -> dict[str, object]:
     return layout
 
 
-def _read_file(path: Path) -> dict[str, np.ndarray]:
+def _read_file(path: Path, labelled: bool) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = dict(archive)
+            arrays = {key: archive[key] for key in archive if labelled or key != "label"}
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise ValueError(f"'{path}' is not a whole .npz file of plain arrays: {error}") from error
     names = _stream_names(arrays)

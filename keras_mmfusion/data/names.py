@@ -1,0 +1,36 @@
+"""Matches names as people type them."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def fold(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing, or the encoding of an accent."""
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def as_text(value: Any) -> str:
+    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def brief(names: Sequence[Any], most: int = 8) -> str:
+    """A list for a message."""
+    shown = ", ".join(repr(str(name)) for name in names[:most])
+    return f"[{shown}{f', and {len(names) - most} more' if len(names) > most else ''}]"
+
+
+def positions(wanted: Sequence[str], found: Sequence[str], owner: str) -> np.ndarray:
+    """Where each wanted name is. Letter case counts only where it tells names apart, as OpenFace's x_0 and X_0."""
+    exact = {name: index for index, name in enumerate(found)}
+    if all(name in exact for name in wanted):
+        return np.array([exact[name] for name in wanted], "int64")
+    uses = Counter(map(fold, wanted)) | Counter(map(fold, found))
+    loose = {fold(name): index for index, name in enumerate(found) if uses[fold(name)] == 1}
+    indices = [exact.get(name, loose.get(fold(name))) for name in wanted]
+    if absent := [name for name, index in zip(wanted, indices, strict=True) if index is None]:
+        raise ValueError(f"{owner} has no {brief(absent)}. It has {brief(found)}.")
+    return np.array(indices, "int64")

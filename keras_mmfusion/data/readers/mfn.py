@@ -1,0 +1,49 @@
+"""Reads the .h5 files of MFN's repository: one array a file, named after its content and its split."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_mmfusion.data.readers.hdf5 import open_hdf5
+from keras_mmfusion.data.readers.padding import find_spans, padded_steps
+from keras_mmfusion.data.readers.pickles import join_splits
+from keras_mmfusion.data.readers.sentiment import STREAMS, label_rows
+from keras_mmfusion.data.source import Options, Sample, Source
+from keras_mmfusion.data.splitting import SPLITS, split_name
+
+_MOSI_WIDTHS = (300, 5, 20)
+_CONTENTS = {"x": "joined", "y": "labels", "text": "text", "audio": "audio", "video": "vision"}
+
+
+def read_mfn(paths: Sequence[Path], options: Options) -> Source:
+    parts: dict[str, dict[str, np.ndarray]] = {}
+    for path in paths:
+        found = re.fullmatch(r"([a-z]+)_([a-z]+)(_emb)?", path.stem.lower())
+        if not found or found[1] not in _CONTENTS or split_name(found[2]) not in SPLITS:
+            continue
+        with open_hdf5(path) as file:
+            array = next(iter(file.values()))[()]
+        part, content = parts.setdefault(split_name(found[2]), {}), _CONTENTS[found[1]]
+        if content != "joined":
+            if content not in part or found[3]:
+                part[content] = array
+        elif array.shape[2:] == (sum(_MOSI_WIDTHS),):
+            part.update(zip(STREAMS, np.split(array, np.cumsum(_MOSI_WIDTHS)[:-1], axis=2), strict=True))
+        else:
+            raise ValueError(f"'{path}' must be [samples, steps, 325] for widths {_MOSI_WIDTHS}, but is {array.shape}.")
+    parts = {split: parts[split] for split in SPLITS if split in parts}
+    columns, splits = join_splits(parts, [*STREAMS, *(["labels"] if options.labelled else [])])
+    if not (streams := {name: columns[name] for name in STREAMS if name in columns}):
+        raise ValueError("MFN's files must keep their names, such as X_train.h5 or audio_train.h5, and y_train.h5.")
+    is_mosi = any(path.stem.lower().startswith("x_") for path in paths)
+    spans, aligned = find_spans(streams, "left" if is_mosi else "both")
+    labels = label_rows(columns["labels"]) if "labels" in columns else [None] * len(splits)
+    samples = (
+        Sample(
+            None, {name: padded_steps(streams[name][row], *spans[name][row]) for name in streams}, labels[row], split
+        )
+        for row, split in enumerate(splits)
+    )
+    return Source("MFN .h5 files", list(streams), samples, aligned=aligned, padded=True)
