@@ -20,6 +20,7 @@ class Job:
     function: str
     arguments: dict[str, Any] = field(default_factory=dict)
     scale: float = 1.0
+    module: str | None = None  # of benchmarks/, in place of those two
 
 
 class Result(NamedTuple):
@@ -31,8 +32,14 @@ class Result(NamedTuple):
 class _Worker:
     def __init__(self, engine: str, job: Job, stack: ExitStack) -> None:
         is_peer = engine.startswith("peer")
-        command = [sys.executable, "-m", "benchmarks.worker", "peer" if is_peer else "ours", job.function]
-        environment = {**os.environ, "KERAS_BACKEND": "torch" if is_peer else engine}
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.worker",
+            job.module or ("peer" if is_peer else "ours"),
+            job.function,
+        ]
+        environment = {**os.environ, "KERAS_BACKEND": "torch" if is_peer or job.module else engine}
         environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the workers share any GPU
         self.errors = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         self.started = time.perf_counter()
