@@ -1,6 +1,7 @@
 """The folder of one training run: its settings, its checkpoint and its model."""
 
 import json
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,48 +12,69 @@ import numpy as np
 from keras_mmfusion.files import atomic_write
 
 
+def as_json(value: Any) -> Any:
+    """As it will be read back: tuples become lists, and NumPy's numbers Python's."""
+    return json.loads(json.dumps(value, default=lambda item: item.item() if hasattr(item, "item") else str(item)))
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic_write(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def check_claim(path: Path, record: dict[str, Any], outputs: Sequence[Path], kind: str) -> bool:
+    """Whether the record at `path` exists. Raises if it is of other work, or if `outputs` exist without it."""
+    taken = [output.name for output in outputs if output.exists()]
+    if not path.exists():
+        if taken:
+            raise FileExistsError(f"'{path.parent}' already holds {taken}. Choose another directory.")
+        return False
+    try:
+        earlier = json.loads(path.read_text())
+        before = {**earlier["settings"], "data": earlier["data_hash"]}
+    except (ValueError, KeyError, TypeError) as error:
+        raise FileExistsError(f"'{path}' is not a {kind}'s record. Choose another directory.") from error
+    now = {**record["settings"], "data": record["data_hash"]}
+    if changed := sorted(key for key in {*before, *now} if before.get(key) != now.get(key)):
+        raise FileExistsError(
+            f"'{path.parent}' holds a {kind} that differs in {', '.join(changed)}. Choose another directory."
+        )
+    return True
+
+
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """Where several processes train one model, all read the folder, and only one `writes`."""
+
+    def __init__(self, path: Path, writes: bool = True) -> None:
+        self.writes = writes
         self.record = path / "run.json"
         self.checkpoint = path / "checkpoint.npz"
         self.model = path / "model.keras"
 
     def claim(self, record: dict[str, Any]) -> None:
         """Starts a run here, or checks that the one already here is the same."""
-        if not self.record.exists():
-            if taken := [path.name for path in (self.checkpoint, self.model) if path.exists()]:
-                raise FileExistsError(f"'{self.path}' already holds {taken}. Choose another directory.")
-            self._write_record(record)
-            return
-        try:
-            earlier = json.loads(self.record.read_text())
-            before = {**earlier["settings"], "data": earlier["data_hash"]}
-        except (ValueError, KeyError, TypeError) as error:
-            raise FileExistsError(f"'{self.record}' is not a run's record. Choose another directory.") from error
-        now = {**record["settings"], "data": record["data_hash"]}
-        if changed := sorted(key for key in {*before, *now} if before.get(key) != now.get(key)):
-            raise FileExistsError(
-                f"'{self.path}' holds a run that differs in {', '.join(changed)}. Choose another directory."
-            )
+        if not check_claim(self.record, record, (self.checkpoint, self.model), "run") and self.writes:
+            write_json(self.record, record)
 
     def save_checkpoint(self, history: list[Any], groups: list[list[np.ndarray]]) -> None:
+        if not self.writes:
+            return
         # One file, so that the weights, the optimiser and the history can never be from different epochs.
         arrays = [array for group in groups for array in group]
         with atomic_write(self.checkpoint) as scratch:
             np.savez(scratch, *arrays, history=json.dumps(history), sizes=[len(group) for group in groups])
 
-    def load_checkpoint(self) -> tuple[list[Any], list[list[np.ndarray]]]:
+    def load_checkpoint(self) -> tuple[list[Any], list[list[np.ndarray]]] | None:
+        if not self.checkpoint.exists():
+            return None
         with np.load(self.checkpoint, allow_pickle=False) as file:
             arrays = (file[f"arr_{index}"] for index in range(file["sizes"].sum()))
             return json.loads(str(file["history"])), [list(islice(arrays, size)) for size in file["sizes"]]
 
     def finish(self, model: keras.Model, record: dict[str, Any]) -> None:
-        self._write_record(record)
+        if not self.writes:
+            return
+        write_json(self.record, record)
         with atomic_write(self.model) as scratch:
             model.save(scratch)
         self.checkpoint.unlink(missing_ok=True)
-
-    def _write_record(self, record: dict[str, Any]) -> None:
-        with atomic_write(self.record) as scratch:
-            scratch.write_text(json.dumps(record, indent=2) + "\n")

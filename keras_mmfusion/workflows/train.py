@@ -1,10 +1,10 @@
 """Trains a zoo model with its tested recipe."""
 
-import json
 import os
 import platform
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.data.loading import load
 from keras_mmfusion.version import __version__
-from keras_mmfusion.workflows.run_folder import RunFolder
-from keras_mmfusion.workflows.supervisor import Supervisor
+from keras_mmfusion.workflows.devices import choose_devices
+from keras_mmfusion.workflows.run_folder import RunFolder, as_json
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.registry import Recipe, lookup
+from keras_mmfusion.zoo.registry import Recipe
+from keras_mmfusion.zoo.supervisor import Supervisor
+from keras_mmfusion.zoo.training import build_for_training, recipe_for
 
 
 def train(
@@ -32,6 +33,7 @@ def train(
     patience: int | None = None,
     seed: int = 0,
     directory: str | os.PathLike[str] | None = None,
+    devices: int = 1,
     verbose: int | None = None,
     **builder_options: Any,
 ) -> FusionModel:
@@ -45,21 +47,16 @@ def train(
         seed: Seeds Python, NumPy and the backend, and so the weights, dropout and the batches.
         directory: Where to keep `run.json`, a checkpoint after each epoch, and `model.keras`. The same call
             resumes an interrupted run, or loads a finished one. Other data or settings are refused.
+        devices: The number of devices that share each batch. It must divide `batch_size`.
         verbose: 0 is silent, 1 shows a progress bar, and 2 a line an epoch. The default suits the terminal.
         **builder_options: For the model's builder. `strides` defaults to "auto" here.
     """
-    entry = lookup(name)
-    data = load(data) if isinstance(data, str | os.PathLike) else data
-    if not isinstance(data, Dataset):
-        raise ValueError(f"Give a Dataset, from `mmf.data.from_arrays` or `load`, not a {type(data).__name__}.")
-    stated: dict[str, Any] = {"epochs": epochs, "batch_size": batch_size, "patience": patience}
-    stated = {key: checks.positive(key, value) for key, value in stated.items() if value is not None}
-    if learning_rate is not None:
-        stated["learning_rate"] = learning_rate
-    recipe = replace(entry.recipe, **stated)
-    if not builder_options.get("include_top", True):
-        raise ValueError("Training needs the model's top: leave out include_top=False.")
-    verbose = (1 if sys.stdout.isatty() else 2) if verbose is None else verbose
+    stated = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "patience": patience}
+    recipe = recipe_for(name, stated)
+    options = {**asdict(recipe), **builder_options}
+    engine = choose_devices(devices)
+    data = as_dataset(data)
+    verbose = 0 if engine.rank else (1 if sys.stdout.isatty() else 2) if verbose is None else verbose
 
     def say(message: str) -> None:
         if verbose:
@@ -67,40 +64,40 @@ def train(
 
     batches = data.train.batches(recipe.batch_size, seed=seed)
     validation = data.valid.batches(recipe.batch_size)
-    keras.utils.set_random_seed(seed)
-    model = entry.builder(data, learning_rate=recipe.learning_rate, **{"strides": "auto", **builder_options})
-    model.check_batches(batches)
+    model = build_for_training(name, data, seed, options)
+    engine.check(model, batches)
     record = _record(name, model, recipe, seed, data)
-    folder = None if directory is None else RunFolder(Path(directory))
+    folder = None if directory is None else RunFolder(Path(directory), writes=engine.rank == 0)
     if folder:
         folder.claim(record)
         if folder.model.exists():
             say(f"This run has finished already: loading '{folder.model}'.")
             return keras.saving.load_model(folder.model)
 
-    say(f"Training {name} ({model.count_params():,} parameters) with {keras.backend.backend()} on {data}.")
+    where = keras.backend.backend() + (f" ({devices} devices)" if devices > 1 else "")
+    say(f"Training {name} ({model.count_params():,} parameters) with {where} on {data}.")
     if "strides" not in builder_options and max(model.strides) > 1:
-        strides = dict(zip(data.spec.streams, model.strides, strict=True))
+        strides = dict(zip(model.spec.streams, model.strides, strict=True))
         say(f"The streams are long, so the strides are {strides}. Set strides=1 to keep every step.")
-    supervisor = Supervisor(model, recipe, batches, len(data.valid), folder, say)
-    if not supervisor.done:
-        model.fit(
-            batches,
-            validation_data=validation,
-            initial_epoch=len(supervisor.history),
-            epochs=recipe.epochs,
-            shuffle=False,  # the batches shuffle themselves, by an epoch number that survives resuming
-            callbacks=[supervisor],
-            verbose=verbose,
-        )
-    model.set_weights(supervisor.best_weights)
-    model.optimizer.learning_rate = recipe.learning_rate  # so that a later `fit` does not start near zero
+    shared, shared_validation = engine.batches(model, batches), engine.batches(model, validation)
+    again = partial(train, name, data, seed=seed, directory=directory, devices=devices, **options)
+    with engine.training(model, again) as trained:
+        supervisor = Supervisor(trained, recipe, data.spec.task, len(data.valid), folder, say)
+        supervisor.run(shared, engine.callbacks(trained), validation_data=shared_validation, verbose=verbose)
     say(f"Keeping epoch {supervisor.best_epoch} of {len(supervisor.history)}, the best on the validation split.")
-    record |= {"best_epoch": supervisor.best_epoch, "history": supervisor.history}
+    record |= {"devices": engine.count, "best_epoch": supervisor.best_epoch, "history": supervisor.history}
     model.training_record = record
     if folder:
         folder.finish(model, record)
+    engine.wait_for_all()
     return model
+
+
+def as_dataset(data: Any) -> Dataset:
+    data = load(data) if isinstance(data, str | os.PathLike) else data
+    if not isinstance(data, Dataset):
+        raise ValueError(f"Give a Dataset, from `mmf.data.from_arrays` or `load`, not a {type(data).__name__}.")
+    return data
 
 
 def _record(name: str, model: FusionModel, recipe: Recipe, seed: int, data: Dataset) -> dict[str, Any]:
@@ -118,5 +115,4 @@ def _record(name: str, model: FusionModel, recipe: Recipe, seed: int, data: Data
             "python": platform.python_version(),
         },
     }
-    # As it will be read back: tuples become lists, and NumPy's numbers Python's.
-    return json.loads(json.dumps(record, default=lambda value: value.item()))
+    return as_json(record)

@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--learning-rate", type=float)
     parser.add_argument("--patience", type=int)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--devices", type=int, help="the number of devices that share each batch; default: 1")
     parser.add_argument("--directory", type=Path, help="default: runs/MODEL-DATA; a run found there is resumed")
     parser.add_argument(
         "--set", type=option, action="append", default=[], metavar="KEY=VALUE", help="a builder option, such as depth=3"
@@ -28,7 +29,7 @@ def run(arguments: Namespace) -> Result:
 
     data = load_training_data(arguments)
     directory = arguments.directory or Path("runs", f"{arguments.model}-{Path(arguments.data).resolve().name}")
-    settings = given(arguments, "epochs", "batch_size", "learning_rate", "patience", "seed")
+    settings = given(arguments, "epochs", "batch_size", "learning_rate", "patience", "seed", "devices")
     settings |= {"directory": directory, "verbose": 0 if arguments.quiet else None, **dict(arguments.set)}
     model = mmf.train(arguments.model, data, **settings)
     scores = {name: mmf.evaluate(model, data[name]) for name in ("valid", "test") if len(data[name])}

@@ -2,18 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 
-from keras_mmfusion.data.batches import Batches
-from keras_mmfusion.workflows.run_folder import RunFolder
 from keras_mmfusion.zoo.registry import Recipe
 
 # The share of the newest epoch in the running average of the weights.
 _NEWEST = 0.25
+
+
+class Checkpoints(Protocol):
+    def save_checkpoint(self, history: list[Any], groups: list[list[np.ndarray]]) -> None: ...
+
+    def load_checkpoint(self) -> tuple[list[Any], list[list[np.ndarray]]] | None: ...
 
 
 class Supervisor(keras.callbacks.Callback):
@@ -23,26 +27,24 @@ class Supervisor(keras.callbacks.Callback):
         self,
         model: keras.Model,
         recipe: Recipe,
-        batches: Batches,
+        task: str,
         validation_size: int,
-        folder: RunFolder | None,
+        folder: Checkpoints | None,
         say: Callable[[str], None],
     ) -> None:
         super().__init__()
         self.set_model(model)
         self.recipe = recipe
-        self.batches = batches
+        self.task = task
         self.validation_size = validation_size
         self.folder = folder
         self.say = say
         self.history: list[dict[str, float]] = []
         self.best_weights: list[np.ndarray] = []
         self._average: list[np.ndarray] = []
-        model.optimizer.build(model.trainable_variables)
         self._state = [*model.variables, *model.optimizer.variables]
-        if folder and folder.checkpoint.exists():
-            self.history, groups = folder.load_checkpoint()
-            state, self._average, self.best_weights = groups
+        if folder and (checkpoint := folder.load_checkpoint()):
+            self.history, (state, self._average, self.best_weights) = checkpoint
             for variable, value in zip(self._state, state, strict=True):
                 variable.assign(value.astype(variable.dtype))
             say(f"Resuming after epoch {len(self.history)}.")
@@ -50,7 +52,7 @@ class Supervisor(keras.callbacks.Callback):
     @property
     def best_epoch(self) -> int:
         """Counted from 1: the lowest validation loss; for classes, the last epoch tied for the best accuracy."""
-        if self.batches.split.spec.task != "classification":
+        if self.task != "classification":
             return 1 + int(np.argmin([logs["val_loss"] for logs in self.history]))
         # Within one standard error is a tie. A strict maximum often keeps a lucky, half-trained early epoch.
         accuracy = np.array([logs["val_accuracy"] for logs in self.history])
@@ -62,8 +64,25 @@ class Supervisor(keras.callbacks.Callback):
         epochs = len(self.history)
         return epochs > 0 and (epochs >= self.recipe.epochs or epochs - self.best_epoch >= self.recipe.patience)
 
+    def run(self, x: Any, callbacks: Sequence[Any] = (), initial_epoch: int = 0, **fit_options: Any) -> None:
+        """Trains for the epochs that remain, and leaves the model with its best weights."""
+        self._batches = x if hasattr(x, "epoch") else None
+        if self._batches is not None:
+            fit_options["shuffle"] = False  # they shuffle themselves, by an epoch number that survives resuming
+        if not self.done:
+            self.model.fit(
+                x,
+                initial_epoch=initial_epoch + len(self.history),
+                epochs=self.recipe.epochs,
+                callbacks=[*callbacks, self],  # last, so that the others see the weights that were validated
+                **fit_options,
+            )
+        self.model.set_weights(self.best_weights)
+        self.model.optimizer.learning_rate = self.recipe.learning_rate  # so that a later `fit` does not start near zero
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.batches.epoch = epoch
+        if self._batches is not None:
+            self._batches.epoch = epoch
         cosine = (1 + math.cos(math.pi * epoch / self.recipe.epochs)) / 2
         self.model.optimizer.learning_rate = self.recipe.learning_rate * cosine
         self._started = time.perf_counter()
@@ -91,4 +110,4 @@ class Supervisor(keras.callbacks.Callback):
         if self.folder:
             state = [variable.numpy() for variable in self._state]
             self.folder.save_checkpoint(self.history, [state, self._average, self.best_weights])
-        self.model.stop_training = self.done
+        self.model.stop_training |= self.done

@@ -1,0 +1,104 @@
+"""Runs a job in a new interpreter, which never imports the caller's script and never outlives the caller."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mmfusion.zoo.registry import list_models, lookup, register
+
+# A job is called with a function that sends a value back.
+Job = Callable[[Callable[[Any], None]], None]
+# Standard output carries the answers, so it is set aside before an import can print to it.
+_START = f"import os; answers = os.dup(1); os.dup2(2, 1); from {__name__} import _serve; _serve(answers)"
+
+
+def can_import(name: str) -> bool:
+    """Whether a child could find this model: not if it is defined in a script or a notebook."""
+    builder = lookup(name).builder
+    return builder.__module__ != "__main__" and "<locals>" not in builder.__qualname__
+
+
+class Child:
+    """A context manager: leaving it ends the process."""
+
+    def __init__(self) -> None:
+        environment = {**os.environ, "KERAS_BACKEND": keras.backend.backend(), "PYTHONPATH": os.pathsep.join(sys.path)}
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
+        self.process: Any = subprocess.Popen([sys.executable, "-P", "-c", _START], env=environment, **pipes)
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.process.kill()
+        self.process.wait()
+        for file in (self.process.stdin, self.process.stdout, self._log):
+            with suppress(BrokenPipeError):
+                file.close()
+
+    def start(self, job: Job) -> None:
+        models = [(lookup(name).builder, lookup(name).recipe) for name in list_models() if can_import(name)]
+        with suppress(BrokenPipeError):  # `receive` says why
+            _Pickler(self.process.stdin, pickle.HIGHEST_PROTOCOL).dump((job, models, keras.config.dtype_policy().name))
+            self.process.stdin.flush()
+
+    def receive(self) -> Any:
+        """The job's next value. Raises what the job raised, or `ChildProcessError` if the process died."""
+        try:
+            answer = pickle.load(self.process.stdout)  # the only pickles that are read come through these pipes
+        except EOFError:
+            status = self.process.wait()
+            self._log.seek(0)
+            last_words = "".join(self._log.read().decode(errors="replace").strip().splitlines()[-1:])
+            raise ChildProcessError(f"A training process ended with status {status}. {last_words}".strip()) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+class _Pickler(pickle.Pickler):
+    """Sends a memory-mapped array as its place in the file, since it may be larger than memory."""
+
+    def reducer_override(self, value: Any) -> Any:
+        root = value
+        while isinstance(root, np.ndarray) and isinstance(root.base, np.ndarray):
+            root = root.base
+        if not (
+            isinstance(root, np.memmap) and root.mode == "r" and os.path.isfile(root.filename or "") and value.size
+        ):
+            return NotImplemented
+        offset = root.offset + value.ctypes.data - root.ctypes.data
+        return _mapped, (root.filename, value.shape, value.dtype, offset, value.strides)
+
+
+def _mapped(path: str, shape: Any, dtype: Any, offset: int, strides: Any) -> np.ndarray:
+    return np.ndarray(shape, dtype, np.memmap(path, mode="r").base, offset, strides)  # type: ignore[arg-type]
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _serve(answers: int) -> None:
+    job, models, policy = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    keras.config.set_dtype_policy(policy)
+    for builder, recipe in models:
+        register(recipe, {})(builder)
+    with open(answers, "wb", buffering=0) as pipe:
+        try:
+            job(lambda value: pickle.dump(value, pipe))
+        except Exception as error:  # a backend's own errors may not survive pickling
+            builtin = type(error).__module__ == "builtins"
+            pickle.dump(error if builtin else RuntimeError(f"{type(error).__name__}: {error}"), pipe)

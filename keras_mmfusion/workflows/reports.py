@@ -1,0 +1,50 @@
+"""Tables and plots of many runs. Matplotlib is imported only to draw."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from keras_mmfusion.files import atomic_write
+from keras_mmfusion.zoo.search import require_tune_extra
+
+_STYLE = {
+    "text.parse_math": False,  # a stream's name may hold a $
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def cell(value: Any) -> str:
+    return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def describe(options: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={cell(value) or None}" for key, value in options.items())
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    lines = [[cell(value) for value in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+@contextmanager
+def figure(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Any]:
+    """Yields a figure of so many inches, and saves it in the format that the path's suffix names."""
+    require_tune_extra("A plot", "matplotlib")
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        drawn = Figure((width, height), dpi=130, layout="constrained")
+        yield drawn
+        with atomic_write(Path(path)) as scratch:
+            drawn.savefig(scratch, format=scratch.suffix[1:] or "png")

@@ -1,0 +1,55 @@
+"""Several models on one dataset: which options are whose, and which models take the data at all."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from keras_mmfusion.data.dataset import Dataset
+from keras_mmfusion.layers.base import constructor_arguments
+from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.registry import lookup
+from keras_mmfusion.zoo.training import build_for_training
+
+
+class RefusalError(ValueError):
+    """A model cannot take this data."""
+
+
+def model_names(names: str | Sequence[str]) -> list[str]:
+    names = list(dict.fromkeys([names] if isinstance(names, str) else names))
+    if not names:
+        raise ValueError("Name at least one model of `zoo.list_models()`.")
+    for name in names:
+        lookup(name)
+    return names
+
+
+def arguments_of(name: str) -> list[str]:
+    """The options of the class that a model's builder returns."""
+    cls = inspect.signature(lookup(name).builder, eval_str=True).return_annotation
+    return constructor_arguments(cls) if isinstance(cls, type) else []
+
+
+def share_out(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each model's options. "depth" goes to those that have a depth, and "mult/depth" to that model alone."""
+    shares: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for key in sorted(options, key=lambda key: "/" in key):
+        owner, _, option = key.rpartition("/")
+        if owner and owner not in names:
+            raise ValueError(f"The option {key!r} is for {owner!r}, but the models are {list(names)}.")
+        # What no class names is the recipe's or a mistake, and goes to all so that a mistake is reported.
+        for name in [owner] if owner else [name for name in names if option in arguments_of(name)] or names:
+            shares[name][option] = options[key]
+    return shares
+
+
+def try_build(name: str, data: Dataset, options: Mapping[str, Any]) -> FusionModel:
+    """Raises `RefusalError` if the data is at fault, and a plain `ValueError` if the options are."""
+    try:
+        return build_for_training(name, data, 0, options)
+    except ValueError as error:
+        try:
+            build_for_training(name, data, 0, {})
+        except ValueError:
+            raise RefusalError(str(error)) from error
+        raise

@@ -1,0 +1,33 @@
+"""What one call trains: a model's name and options, turned into a recipe and a seeded model."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import keras
+
+from keras_mmfusion import checks
+from keras_mmfusion.data.dataset import Dataset
+from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.registry import Recipe, lookup
+
+RECIPE_OPTIONS = tuple(field.name for field in fields(Recipe))
+
+
+def recipe_for(name: str, options: Mapping[str, Any]) -> Recipe:
+    """The model's recipe, with the changes that `options` states."""
+    stated = {key: options[key] for key in RECIPE_OPTIONS if options.get(key) is not None}
+    counts: dict[str, Any] = {key: checks.positive(key, stated[key]) for key in stated if key != "learning_rate"}
+    return replace(lookup(name).recipe, **(stated | counts))
+
+
+def build_for_training(name: str, data: Dataset, seed: int, options: Mapping[str, Any]) -> FusionModel:
+    """`options` holds those of the recipe and those of the builder."""
+    if not options.get("include_top", True):
+        raise ValueError("Training needs the model's top: leave out include_top=False.")
+    learning_rate = recipe_for(name, options).learning_rate
+    builder_options = {key: value for key, value in options.items() if key not in RECIPE_OPTIONS}
+    keras.utils.set_random_seed(seed)
+    model = lookup(name).builder(data, learning_rate=learning_rate, **{"strides": "auto", **builder_options})
+    model.optimizer.build(model.trainable_variables)  # so that a checkpoint has somewhere to go
+    return model

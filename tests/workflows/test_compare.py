@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pytest
+
+import keras_mmfusion as mmf
+from keras_mmfusion.workflows.comparison import Comparison, Contestant
+from keras_mmfusion.zoo.supervisor import Supervisor
+from mmfusion_cli.main import main
+from tests.helpers import normal
+from tests.workflows.pooled import uneven_data
+
+pytestmark = [pytest.mark.one_backend, pytest.mark.usefixtures("tiny_models")]
+SMALL = {"epochs": 1, "batch_size": 32, "depth": 1, "width": 8, "verbose": 0}
+
+
+def test_models_and_baselines_are_ranked_and_resumed(tmp_path, monkeypatch):
+    inputs = {"../$a_": normal(30, 2, 1), "b": normal(30, 2, 1, seed=1)}
+    data = mmf.data.from_arrays(inputs, inputs["b"].sum(axis=(1, 2)), split=["train", "valid", "test"] * 10)
+    found = mmf.compare(data, ["pooled", "fussy"], seeds=[4, 7], directory=tmp_path, **SMALL)
+    assert {row["label"] for row in found.rows} == {"pooled", "../$a_ alone", "b alone"}
+    assert found.failures == {"fussy": "It has too many streams."}
+    means = [row["valid"]["mean"] for row in found.rows]
+    assert (found.metric, means) == ("mae", sorted(means))
+    models = [mmf.train("single_stream", data, stream="b", seed=seed, **SMALL) for seed in (4, 7)]
+    scores = [mmf.evaluate(model, data.test)["mae"] for model in models]
+    row = next(row for row in found.rows if row["stream"] == "b")
+    assert row["test"] == pytest.approx({"mean": np.mean(scores), "std": np.std(scores, ddof=1)})
+    assert row["parameters"] == models[0].count_params()
+    folders = ["pooled", "single_stream-0-a_", "single_stream-1-b"]
+    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == folders
+    assert (tmp_path / "comparison.txt").read_text() == f"{found}\n"
+    assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
+
+    monkeypatch.delattr(Supervisor, "run")  # nothing may train again
+    assert mmf.compare(data, "pooled", seeds=[4, 7], directory=tmp_path, **SMALL).rows == found.rows
+    with pytest.raises(FileExistsError, match="a comparison that differs in data"):
+        mmf.compare(uneven_data(), "pooled", directory=tmp_path, **SMALL)
+    with pytest.raises(FileExistsError, match="a run that differs in epochs"):
+        mmf.compare(data, "pooled", seeds=[4], directory=tmp_path, **SMALL | {"epochs": 2})
+
+
+def contestant(stream, valid, test):
+    runs = [{"valid": {"accuracy": valid}, "test": {"accuracy": x}, "parameters": 1, "seconds": 1} for x in test]
+    return Contestant(stream or "fused", "model", stream, runs=runs)
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdict"),
+    [
+        ([0.89, 0.9, 0.91], "Fusion helps: fused is 0.1000 better in test accuracy than the best single stream, a"),
+        ([0.7, 0.82, 0.94], "Fusion makes no clear difference: fused is 0.0200 better"),
+        ([0.69, 0.7, 0.71], "Fusion does not help: fused is 0.1000 worse"),
+        ([0.9], "It takes 3 seeds"),
+    ],
+)
+def test_validation_picks_the_rivals_and_the_seeds_spread_decides(scores, verdict):
+    singles = [contestant("a", 0.8, [0.8] * len(scores)), contestant("b", 0.5, [1.0] * len(scores))]
+    assert verdict in Comparison([contestant(None, 0.9, scores), *singles], "accuracy").verdict
+
+
+def test_a_model_that_diverges_is_listed_and_a_mistake_stops_all():
+    found = mmf.compare(uneven_data(), "pooled", seeds=1, **SMALL | {"batch_size": 4, "pooled/learning_rate": 1e30})
+    assert list(found.failures) == ["pooled"] and "not finite" in found.table
+    for options, message in [({"widht": 3}, "no option"), ({"seeds": 0}, "`seeds`"), ({"metric": "mae"}, "`metric`")]:
+        with pytest.raises(ValueError, match=message):
+            mmf.compare(uneven_data(), "pooled", **options)
+
+
+def test_the_command(tmp_path, capsys):
+    words = ["compare", "watch", "--models", "pooled", "--no-baselines", "--seeds", "2", "--set", "batch_size=512"]
+    assert main([*words, "--directory", str(tmp_path), "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert [run["seed"] for run in row["runs"]] == [0, 1]
