@@ -100,7 +100,7 @@ class ParallelLSTMs(MapLayer):
 
         first = with_record(*state)
         last, past = scan(step, first, list(inputs.values()), history=bool(record))
-        records = []
+        records: list[Tensor] = []
         if record:
             past = ops.concatenate([ops.expand_dims(first[0], 0), past])
             records = ops.split(past, 2, axis=-1) if len(record) == 2 else [past]

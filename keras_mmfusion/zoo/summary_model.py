@@ -55,8 +55,8 @@ class SummaryModel(RecurrentModel):
                 self.encoders.add_dense(f"stream_{index}_{layer}", *widths[layer : layer + 2])
         self.encoders.built = True
         if self._with_lstm:
-            inputs, units = ([sizes[i] for i in self._with_lstm] for sizes in (self.stem.widths, self.encoder_units))
-            self.lstms = built_lstms(inputs, units, **self.part("lstms"))
+            shapes = ([each[index] for index in self._with_lstm] for each in (self.stem.widths, self.encoder_units))
+            self.lstms = built_lstms(*shapes, **self.part("lstms"))
 
     def summaries(self, streams: list[Stream], training: bool | None) -> list[Tensor]:
         """Each stream's [batch, 1 + width]."""

@@ -74,7 +74,7 @@ def test_mctn_and_its_translation_losses():
         cell, hidden, made = np.zeros(layer.units), np.zeros(layer.units), []
         for _ in encoded:
             scores = np.tanh(eq.dense(layer, "key", encoded) + eq.dense(layer, "query", cell))
-            context = eq.softmax(scores @ layer.score_kernel.numpy()[:, 0]) @ encoded
+            context = eq.softmax(scores @ layer.score_kernel.numpy()) @ encoded
             cell, hidden = eq.lstm_step(eq.dense(layer, "gates", np.hstack([context, hidden])), cell)
             made.append(eq.dense(layer, "output", hidden))
         return np.stack(made)

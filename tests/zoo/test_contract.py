@@ -155,7 +155,7 @@ def test_scaling_lives_in_the_model(name):
 def test_plain_fit_learns_each_task(name, task):
     data = toy_data(task, count=208)
     model = small(name, data, learning_rate=0.02)
-    model.fit(data.train.batches(64), epochs=20, verbose=0)
+    model.fit(data.train.batches(64, shuffle=False), epochs=20, verbose=0)
     scores = mmf.evaluate(model, data.test)
     if task == "regression":
         assert scores["mae"] < 0.5 * scores["baseline_mae"]
