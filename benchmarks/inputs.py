@@ -15,10 +15,22 @@ FRAME_RATES = {"audio": 12.5, "vision": 15}
 Arrays = dict[str, np.ndarray]
 
 
+def widths_for(model: str) -> dict[str, int]:
+    return MULT_WIDTHS if model in ("mult", "gramformer") else MFN_WIDTHS
+
+
 def dense(widths: dict[str, int], samples: int, steps: int) -> tuple[Arrays, np.ndarray]:
     random = np.random.default_rng(0)
     inputs = {name: random.standard_normal((samples, steps, width), "float32") for name, width in widths.items()}
     return inputs, random.standard_normal((samples, 1), "float32")
+
+
+def for_model(model: str, samples: int, steps: int) -> tuple[Arrays, np.ndarray]:
+    """The peer's TFN and LMF take audio and vision already averaged, so both sides get one step of them."""
+    arrays, labels = dense(widths_for(model), samples, steps)
+    if model in ("tfn", "lmf"):
+        arrays |= {name: arrays[name][:, :1].copy() for name in ("audio", "vision")}
+    return arrays, labels
 
 
 def mosi(split: str, aligned: bool) -> tuple[dict[str, list[np.ndarray]], np.ndarray]:

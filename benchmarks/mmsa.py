@@ -1,4 +1,4 @@
-"""MMSA's MulT and MFN, loaded without the rest of that package and its dependencies."""
+"""MMSA's models, loaded without the rest of that package and its dependencies."""
 
 import importlib
 import subprocess
@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks.inputs import MFN_WIDTHS, MULT_WIDTHS
 
 FOLDER = Path(__file__).parent / ".peer"
+_WIDTHS = tuple(MFN_WIDTHS.values())
 
 
 def install() -> None:
@@ -23,6 +24,8 @@ def _build(name: str, **arguments: Any) -> Any:
     for package in ("MMSA", "MMSA.models", "MMSA.models.singleTask", "MMSA.models.subNets"):
         module = sys.modules.setdefault(package, ModuleType(package))
         vars(module).update(__path__=[str(FOLDER.joinpath(*package.split(".")))], BertTextEncoder=None)
+    parts = importlib.import_module("MMSA.models.subNets.FeatureNets")
+    vars(sys.modules["MMSA.models.subNets"]).update(SubNet=parts.SubNet, TextSubNet=parts.TextSubNet)
     model = getattr(importlib.import_module(f"MMSA.models.singleTask.{name}"), name)
     return model(SimpleNamespace(train_mode="regression", **arguments))
 
@@ -47,9 +50,41 @@ def mfn() -> Any:
     hidden = {"NN1": 32, "NN2": 32, "gamma1": 64, "gamma2": 32, "out": 64}
     return _build(
         "MFN",
-        feature_dims=tuple(MFN_WIDTHS.values()),
+        feature_dims=_WIDTHS,
         hidden_dims=(64, 48, 32),
         memsize=400,
         windowsize=2,
         **{f"{name}Config": {"shapes": size, "drop": 0.2} for name, size in hidden.items()},
     )
+
+
+def ef_lstm() -> Any:
+    return _build("EF_LSTM", feature_dims=_WIDTHS, seq_lens=50, hidden_dims=128, num_layers=4, dropout=0.5)
+
+
+def tfn() -> Any:
+    sizes = {"hidden_dims": (128, 32, 128), "text_out": 32, "post_fusion_dim": 64}
+    return _build("TFN", feature_dims=_WIDTHS, dropouts=[0.3] * 4, **sizes)
+
+
+def lmf() -> Any:
+    return _build("LMF", feature_dims=_WIDTHS, hidden_dims=(128, 16, 128), rank=3, dropouts=[0.3] * 4)
+
+
+def graph_mfn(device: str) -> Any:
+    hidden = {"NN": 100, "gamma1": 100, "gamma2": 100, "out": 200}
+    return _build(
+        "Graph_MFN",
+        feature_dims=_WIDTHS,
+        hidden_dims=(64, 64, 64),
+        memsize=300,
+        inner_node_dim=64,
+        device=device,
+        **{f"{name}Config": {"shapes": size, "drop": 0.2} for name, size in hidden.items()},
+    )
+
+
+def mctn(device: str) -> Any:
+    model = _build("MCTN", hid_dim=32, output_dim=_WIDTHS[0], max_seq_len=50, use_bert=False)
+    model.seq2seq1.device = model.seq2seq2.device = device
+    return model

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from benchmarks import inputs
-from benchmarks.inputs import MFN_WIDTHS, MULT_BATCH, MULT_WIDTHS
+from benchmarks.inputs import MULT_BATCH, MULT_WIDTHS
 
 # The peer has none of these.
 PLAIN = {"kernel_size": 1, "movement": False, "stream_dropout": 0.0, "offset_noise": 0.0}
@@ -19,11 +19,16 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "mult": {"width": 30, "num_heads": 5, "depth": 5, **_TRANSFORMER},
     "gramformer": {"width": 64, "num_heads": 4, "depth": 4, **_TRANSFORMER},
     "mfn": {"width": (64, 48, 32), "memory_units": 400, "hidden_units": (32, 32, 64, 32, 64), "dropout": 0.2},
+    "ef_lstm": {"width": 128, "depth": 4, "hidden_units": 128, "dropout": 0.5},
+    "tfn": {"width": (32, 32, 128), "encoder_units": (128, 32, 128), "dropout": 0.3, "output_range": (-3, 3)},
+    "lmf": {"width": (64, 16, 128), "encoder_units": (128, 16, 128), "rank": 3, "dropout": 0.3},
+    "graph_mfn": {"width": 64, "memory_units": 300, "vertex_units": 64, "hidden_units": 100},
+    "mctn": {"width": 32, "dropout": 0.0},
 }
 
 
 def build(name: str, data: Any = None, **options: Any) -> mmf.zoo.FusionModel:
-    data = data or (MFN_WIDTHS if name == "mfn" else MULT_WIDTHS)
+    data = data or inputs.widths_for(name)
     return getattr(mmf.zoo, name)(data, **PLAIN, **OPTIONS[name], **options)
 
 
@@ -39,13 +44,13 @@ def mosi(aligned: bool) -> mmf.data.Dataset:
 
 def step(model: str, batch: int, steps: int, count: int, **options: Any) -> Callable[[], Any]:
     built = build(model, **options)
-    arrays, labels = inputs.dense(built.spec.streams, batch * count, steps)
+    arrays, labels = inputs.for_model(model, batch * count, steps)
     return lambda: built.fit(arrays, labels, batch_size=batch, verbose=0)
 
 
 def inference(model: str, batch: int, steps: int, count: int) -> Callable[[], Any]:
     built = build(model)
-    calls = [inputs.dense(built.spec.streams, batch, steps)[0]] * count
+    calls = [inputs.for_model(model, batch, steps)[0]] * count
     return lambda: [mmf.predict(built, arrays, batch_size=batch) for arrays in calls]
 
 

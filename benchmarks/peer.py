@@ -8,12 +8,13 @@ import torch
 
 from benchmarks import inputs, mmsa
 from benchmarks.direct_volumes import DirectGRAMformer, DirectVolumetricAttention
-from benchmarks.inputs import MFN_WIDTHS, MULT_BATCH, MULT_WIDTHS, Arrays
+from benchmarks.inputs import MULT_BATCH, MULT_WIDTHS, Arrays
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MODELS = {
-    "mult": mmsa.mult,
-    "mfn": mmsa.mfn,
+    **{name: getattr(mmsa, name) for name in ("mult", "mfn", "ef_lstm", "tfn", "lmf")},
+    "graph_mfn": lambda: mmsa.graph_mfn(DEVICE),
+    "mctn": lambda: mmsa.mctn(DEVICE),
     "gramformer": lambda: DirectGRAMformer(list(MULT_WIDTHS.values()), width=64, heads=4, depth=4),
 }
 Batch = tuple[Arrays, np.ndarray]
@@ -22,6 +23,13 @@ Batch = tuple[Arrays, np.ndarray]
 def _forward(model: torch.nn.Module, arrays: Arrays) -> torch.Tensor:
     output = model(*(torch.from_numpy(x).to(DEVICE) for x in arrays.values()))
     return output["M"] if isinstance(output, dict) else output
+
+
+def _loss(model: torch.nn.Module, arrays: Arrays, labels: np.ndarray) -> torch.Tensor:
+    targets = torch.from_numpy(labels).to(DEVICE)
+    if type(model).__name__ == "MCTN":  # it computes its own
+        return model(*(torch.from_numpy(x).to(DEVICE) for x in arrays.values()), targets, None)[0]
+    return (_forward(model, arrays) - targets).abs().mean()
 
 
 def _batches(arrays: Arrays, labels: np.ndarray, size: int) -> list[Batch]:
@@ -36,7 +44,7 @@ def _training(model: torch.nn.Module, batches: Iterable[Batch]) -> Callable[[], 
         model.train()
         for arrays, labels in batches:
             optimizer.zero_grad()
-            loss = (_forward(model, arrays) - torch.from_numpy(labels).to(DEVICE)).abs().mean()
+            loss = _loss(model, arrays, labels)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.8)
             optimizer.step()
@@ -51,13 +59,11 @@ def _inference(model: torch.nn.Module, batches: Iterable[Batch]) -> Callable[[],
 
 
 def step(model: str, batch: int, steps: int, count: int) -> Callable[[], None]:
-    widths = MFN_WIDTHS if model == "mfn" else MULT_WIDTHS
-    return _training(MODELS[model](), _batches(*inputs.dense(widths, batch * count, steps), batch))
+    return _training(MODELS[model](), _batches(*inputs.for_model(model, batch * count, steps), batch))
 
 
 def inference(model: str, batch: int, steps: int, count: int) -> Callable[[], Any]:
-    widths = MFN_WIDTHS if model == "mfn" else MULT_WIDTHS
-    return _inference(MODELS[model](), _batches(*inputs.dense(widths, batch * count, steps), batch))
+    return _inference(MODELS[model](), _batches(*inputs.for_model(model, batch * count, steps), batch))
 
 
 def padded_steps(aligned: bool, count: int) -> Callable[[], None]:

@@ -54,6 +54,12 @@ ROWS = {
         start="process",
     ),
     "mfn_step": _same("MFN training step", "step", 100, model="mfn", batch=32, steps=20),
+    "ef_lstm_step": _same("EF-LSTM training step", "step", 20, model="ef_lstm", batch=32, steps=50),
+    "tfn_step": _same("TFN training step", "step", 10, model="tfn", batch=32, steps=50),
+    "lmf_step": _same("LMF training step", "step", 50, model="lmf", batch=32, steps=50),
+    "graph_mfn_step": _same("Graph-MFN training step", "step", 20, model="graph_mfn", batch=32, steps=50),
+    # The peer's MCTN loops over the batch in place of the steps, so only equal sizes are equal work.
+    "mctn_step": _same("MCTN training step", "step", 15, model="mctn", batch=32, steps=32),
     "volumes": _same("Volumetric attention step, head width 16", "volumes", 12, head_width=16),
     "volumes_wide": _same("Volumetric attention step, head width 64", "volumes", 4, head_width=64),
     "mult_latency": _same("MulT latency", "inference", 30, model="mult", batch=1, steps=50),
