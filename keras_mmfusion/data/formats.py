@@ -7,7 +7,7 @@ from pathlib import Path
 from keras_mmfusion.data.names import as_text, brief
 from keras_mmfusion.data.readers import hdf5, headings, mmsa
 from keras_mmfusion.data.readers.csd import read_csd
-from keras_mmfusion.data.readers.label_table import is_label_table, label_columns
+from keras_mmfusion.data.readers.label_table import TABLE_NAMES, is_label_table, label_columns
 from keras_mmfusion.data.readers.logs import read_logs
 from keras_mmfusion.data.readers.mag_bert import read_mag_bert
 from keras_mmfusion.data.readers.mfn import read_mfn
@@ -94,7 +94,7 @@ def _open_folder(folder: Path, options: Options) -> Source:
     beside = [
         path for path in stream_files(folder) if path.suffix.lower() != ".npy" and path != Path(str(options.split))
     ]
-    named = [path for path in beside if path.stem.lower() in ("label", "labels")]
+    named = [path for path in beside if path.stem.lower() in TABLE_NAMES]
     tables = [table for table in map(Table, named or beside) if is_label_table(table)]
     tables = [table for table in tables if table.find(["prediction", "output_0"]) is None]
     if len(tables) > 1:

@@ -102,6 +102,7 @@ def test_ids_and_people_as_a_spreadsheet_changes_them(tmp_path):
         ({"labels.csv": LABELS[LABELS.index("01") :]}, "needs a column 'id'"),
         ({"labels.csv": LABELS.encode("cp1252")}, "labels.csv' is not UTF-8"),
         ({"labels.csv": LABELS.replace("valid", "holdout")}, "split of sample 03.*'holdout'"),
+        ({"imu/03.csv": "Trial 3\n1,2,3\n4,5,6\n"}, "Line 1 of.*03.csv' is a title, but no header follows"),
         ({"imu/03.npy": normal(2, 2)}, "id '03' occurs 2 times in stream 'imu'"),
         ({"imu/03.csv": ""}, "03.csv' is empty"),
         ({"imu/03.csv": IMU[:-9]}, "Line 4 of.*03.csv.*truncated"),
@@ -176,16 +177,21 @@ def test_openface(tmp_path):
         ("'unknown';0.000000;1.5e+00;2\n'unknown';0.010000;3;4\n", None),
         ("'unknown';1.5e+00;2\n'unknown';3;4\n", None),
         (
-            "file,start,end,F0,loud\nc.wav,0 days 00:00:00,0 days 00:00:00.020000,1.5,2\nc.wav,0 days 00:00:00.010000,0 days 00:00:00.030000,3,4\n",
+            "file,start,end,F0,loud\nc.wav,0 days 00:00:00,0 days 00:00:00.020000,1.5,2\n"
+            "c.wav,0 days 00:00:00.010000,0 days 00:00:00.030000,3,4\n",
             ("F0", "loud"),
         ),
         (
-            "@relation openSMILE_features\n\n@attribute name string\n@attribute F0 numeric\n@attribute loud numeric\n@attribute class numeric\n\n@data\n\n'unknown',1.5,2,?\n'unknown',3,4,?\n",
+            "@relation openSMILE_features\n\n@attribute name string\n@attribute F0 numeric\n"
+            "@attribute loud numeric\n@attribute class numeric\n\n@data\n\n'unknown',1.5,2,?\n'unknown',3,4,?\n",
             ("F0", "loud"),
         ),
         ("1.5e+00 2.0e+00\n3.0e+00 4.0e+00\n", None),
         (",0,1\n0,1.5,2\n1,3,4\n", None),
         ("0,1\n1.5,2\n3,4\n", None),
+        ("Frame Time,F0,loud,Remarks\n0,1.5,2,checked\n1,3,4,\n", ("F0", "loud")),
+        ("thumb,index\n1.5,2\n3,4\n", ("thumb", "index")),
+        ("index,thumb,ring\n0,1.5,2\n1,3,4\n", ("thumb", "ring")),
         ("1,5;2\n3;4\n", None),
     ],
 )

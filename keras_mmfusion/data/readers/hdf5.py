@@ -11,7 +11,7 @@ SUFFIXES = (".h5", ".hdf5", ".csd")
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Any]:
-    import h5py  # type: ignore[import-untyped, unused-ignore]
+    import h5py
 
     try:
         with h5py.File(path, "r") as file:

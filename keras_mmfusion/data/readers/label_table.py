@@ -14,11 +14,13 @@ from keras_mmfusion.data.readers.step_files import tool_of
 from keras_mmfusion.data.readers.table import MISSING, Table, is_number
 from keras_mmfusion.data.source import Options, Source
 
+TABLE_NAMES = ("label", "labels")
+
 
 def is_label_table(table: Table) -> bool:
     describes_rows = table.find([*headings.ID, *headings.RECORDING, *headings.GROUP, *headings.START]) is not None
-    has_steps = table.find([*headings.TIME, *headings.COUNTER[:3]]) is not None or tool_of(table)
-    return "label" in table.path.stem.lower() or (describes_rows and not has_steps)
+    has_steps = table.find([*headings.TIME, "frame"]) is not None or tool_of(table)
+    return table.path.stem.lower() in TABLE_NAMES or (describes_rows and not has_steps)
 
 
 def read_groups(table: Table, options: Options, labels: Sequence[int]) -> tuple[list[str] | None, int | None]:
@@ -61,7 +63,7 @@ def label_columns(table: Table, options: Options) -> list[int]:
 
 def remaining_columns(table: Table, used: Sequence[int | None], source: Source) -> list[int]:
     """With no column that is called a label, all that have no other meaning are labels."""
-    known = {*used, *table.find_all(list(headings.KNOWN))}
+    known = {*used, *table.find_all([*headings.KNOWN, "index"])}
     columns = [column for column in range(len(table.names)) if column not in known and not table.is_blank(column)]
     if 0 in columns and not table.names[0] and all(row[0].isdigit() for row in table.head):
         columns.remove(0)  # pandas' index

@@ -22,7 +22,7 @@ def read_logs(paths: Sequence[Path], options: Options) -> Source:
     source = Source(
         f"{tool_of(tables[0]) or 'sensor'} log", [], (), takes=["window", "hop", "label", "group", "columns"]
     )
-    streams = _streams(tables[0], options)
+    streams = _streams(tables[0], options, source.notes)
     source.streams, source.aligned, source.zeros_are_readings = list(streams), True, True
     segments = [_segments(table, options, source.notes) for table in tables]
     if cells := [s.label for own in segments for s in own if s.label is not None]:
@@ -36,7 +36,10 @@ def read_logs(paths: Sequence[Path], options: Options) -> Source:
             columns = list(dict.fromkeys(name for own_names in names.values() for name in own_names))
             recordings = _recordings(table, options)
             found = read_rows(
-                table, source.notes, table.require(columns) if all(columns) else feature_columns(table), recordings
+                table,
+                source.notes,
+                table.require(columns) if all(columns) else feature_columns(table, source.notes),
+                recordings,
             )
             for name, parts in by_recording(own).items():
                 steps = found[name]
@@ -60,12 +63,14 @@ def _part(steps: Steps, columns: Sequence[str], names: Sequence[str]) -> Steps:
     return steps._replace(values=values, real=real, columns=tuple(names))
 
 
-def _streams(table: Table, options: Options) -> dict[str, list[str]]:
+def _streams(table: Table, options: Options, notes: Notes) -> dict[str, list[str]]:
     """Each stream's columns: as given, or the model's, or by the start of their names, as in acc_x and gyro_x."""
     labels = label_columns(table, options) if options.labelled or options.label is None else []
     if chosen := options.columns or (options.like and options.like.feature_names):
-        return {name: [table.names[c] for c in feature_columns(table, own, labels)] for name, own in chosen.items()}
-    names = [table.names[column] for column in feature_columns(table, None, labels)]
+        return {
+            name: [table.names[c] for c in feature_columns(table, notes, own, labels)] for name, own in chosen.items()
+        }
+    names = [table.names[column] for column in feature_columns(table, notes, None, labels)]
     found = defaultdict(list)
     for name in names:
         found[re.split(r"[\W_]|(?<=\w\w)[XYZxyz]$|\d*$", name)[0].lower()].append(name)

@@ -51,7 +51,7 @@ def read_recordings(
     for row, key in enumerate([] if column is None else table.texts(column, required=True)):
         found[key.strip("'")].append(row)
     rows = {key: np.array(own) for key, own in found.items()}
-    return read_rows(table, notes, feature_columns(table, patterns), rows or None)
+    return read_rows(table, notes, feature_columns(table, notes, patterns), rows or None)
 
 
 def read_rows(
@@ -85,6 +85,8 @@ def step_times(table: Table) -> tuple[np.ndarray | None, list[int]]:
         return (second, [0, 1]) if timed else (None, [0])
     others = table.find_all([name for name in headings.KNOWN if name not in _EVERYDAY_WORDS])
     others += table.find_all(_OPENFACE) if tool == "OpenFace" else []
+    # A finger, too, is called "index".
+    others += [column for column in table.find_all(["index"]) if _counts_up(table.numbers([column])[:, 0])]
     others += [0] if not table.names[0] else []
     if (time := table.find(headings.TIME)) is not None:
         times = table.times(time)
@@ -94,6 +96,10 @@ def step_times(table: Table) -> tuple[np.ndarray | None, list[int]]:
     if start is not None and end is not None:
         return np.stack([table.times(start), table.times(end)], axis=1), [*others, start, end]
     return None, others
+
+
+def _counts_up(values: np.ndarray) -> bool:
+    return bool((values % 1 == 0).all() and (np.diff(values) == 1).all())
 
 
 def in_time(table: Table, times: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -108,7 +114,9 @@ def in_time(table: Table, times: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(moments)]
 
 
-def feature_columns(table: Table, patterns: Sequence[str] | None = None, labels: Sequence[int] = ()) -> list[int]:
+def feature_columns(
+    table: Table, notes: Notes, patterns: Sequence[str] | None = None, labels: Sequence[int] = ()
+) -> list[int]:
     not_features = {*step_times(table)[1], *labels}
     columns = [column for column in range(len(table.names)) if column not in not_features]
     if patterns:
@@ -123,6 +131,9 @@ def feature_columns(table: Table, patterns: Sequence[str] | None = None, labels:
         columns = [column for column in columns if not table.is_blank(column)]
         for column in (column for column in columns if not table.names[column]):
             raise ValueError(f"Column {column + 1} of '{table.path}' has values but no name.")
+        for column in list(filter(table.is_remark, columns)):
+            notes.say(f"The column {table.names[column]!r} holds text, so it is not a feature.")
+            columns.remove(column)
     if not columns:
         raise ValueError(f"'{table.path}' has no feature columns: {brief(table.names)} only describe its rows.")
     return columns

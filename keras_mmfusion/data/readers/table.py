@@ -113,6 +113,8 @@ class Table:
                 candidates.append(((known > 1, filled, known, block, -line), line, row))
         if candidates:
             _, self._header_line, names = max(candidates)
+            if sum(map(bool, names)) == 1 < usual - 1 and _heading(max(names))[0] not in headings.KNOWN:
+                raise ValueError(f"Line {self._header_line} of '{self.path}' is a title, but no header follows it.")
             return [names[0].lstrip("# "), *names[1:]]
         # pandas numbers the columns of a bare array, and leaves its index column unnamed.
         line, row = head[0]
@@ -128,7 +130,7 @@ class Table:
         for line, row in self._records():
             if len(row) < width or any(map(str.strip, row[width:])):
                 above = f"the header, on line {self._header_line}," if self.has_header else "the first row"
-                cause = "Is the file truncated?" if len(row) < width else "Is a separator or a column's name astray?"
+                cause = "Is the file truncated?" if len(row) < width else "Is a name missing, or a separator astray?"
                 raise ValueError(f"Line {line} of '{self.path}' has {len(row)} cells, but {above} has {width}. {cause}")
             yield line, row
 
@@ -144,6 +146,11 @@ class Table:
 
     def is_blank(self, column: int) -> bool:
         return not self.names[column] and not any(row[column].strip() for _, row in self.rows())
+
+    def is_remark(self, column: int) -> bool:
+        """Whether the column starts with words, and no figures or truth values."""
+        cells = {"".join(row[column : column + 1]).lower() for row in self.head} - MISSING
+        return bool(cells) and not any(re.search(r"\d|^(true|false|yes|no|[-+]?inf.*|#.*)$", cell) for cell in cells)
 
     def place(self, row: int, column: int) -> str:
         line = next(islice(self.rows(), row, None))[0]
@@ -193,7 +200,7 @@ class Table:
 
     def times(self, column: int) -> np.ndarray:
         """Seconds, from numbers, clock times or ISO dates."""
-        if all(is_number(row[column]) or not row[column] for row in self.head[:1] if column < len(row)):
+        if not any(re.search(r"\d[-:]\d", "".join(row[column : column + 1])) for row in self.head):
             times = self.numbers([column])[:, 0] * _heading(self.names[column])[1]
         else:
             times = np.fromiter((_seconds(row[column].strip()) for _, row in self.rows()), "float64")
