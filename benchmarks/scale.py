@@ -57,14 +57,18 @@ def train(folder: Path, name: str, steps: int | None) -> dict[str, float]:
             reads.append(seconds)
             return batch
 
+    class Clock(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+            float(logs["loss"])  # waits for the step, so that reading the next batch does not overlap it
+            ends.append(time.perf_counter())
+
     opening, data = _timed(lambda: mmf.data.load(folder))
     scaling, model = _timed(lambda: getattr(mmf.zoo, name)(data, strides="auto"))
     hashing, _ = _timed(data.fingerprint)
     batches = TimedBatches(data.train, BATCH_SIZE, shuffle=True, seed=0)
-    clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda _, logs: ends.append((float(logs["loss"]), time.perf_counter())[1])
+    model.fit(
+        batches, steps_per_epoch=steps and min(steps, len(batches)), shuffle=False, callbacks=[Clock()], verbose=0
     )
-    model.fit(batches, steps_per_epoch=steps and min(steps, len(batches)), shuffle=False, callbacks=[clock], verbose=0)
     step = statistics.median(b - a for a, b in zip(ends[_WARM_UP_STEPS:], ends[_WARM_UP_STEPS + 1 :], strict=False))
     cached = statistics.mean(reads[_WARM_UP_STEPS:])
     _drop_from_cache(folder)

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_buckets, length_table
+from keras_mmfusion.data.recycling import Recycler
 
 if TYPE_CHECKING:
     from keras_mmfusion.data.dataset import Split
@@ -26,6 +27,7 @@ class Batches(keras.utils.PyDataset):
         self.shuffle = shuffle
         self.seed = seed
         self.epoch = 0
+        self._zeros = Recycler(2 * len(split.streams))
         self._lengths = length_table(split.streams, split.spec.aligned)
         self._buckets = length_buckets(self._lengths, batch_size)
         self.shapes = [self._lengths[rows].max(axis=0) for rows in self._buckets]
@@ -41,7 +43,7 @@ class Batches(keras.utils.PyDataset):
         labels = self.split.labels[rows]
         if self.split.spec.per_step:
             labels = np.pad(labels[:, : steps[0]], [(0, 0), (0, max(steps[0] - labels.shape[1], 0)), (0, 0)])
-        return assemble(self.split.streams, rows, steps), labels
+        return assemble(self.split.streams, rows, steps, self._zeros), labels
 
     def on_epoch_begin(self) -> None:
         self._plan = self._make_plan()

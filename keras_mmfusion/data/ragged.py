@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from keras_mmfusion.data.recycling import Recycler
+
 _RELEASE_AFTER_BYTES = 2**24
 
 
@@ -54,19 +56,37 @@ class Ragged:
                 self._release()
         self._release()
 
+    def _mapping(self) -> mmap.mmap | None:
+        """The read-only file behind `values`, on a system that takes advice about it."""
+        base = self.values.base
+        return (
+            base
+            if isinstance(base, mmap.mmap) and not self.values.flags.writeable and hasattr(base, "madvise")
+            else None
+        )
+
     def _release(self) -> None:
         """Takes a mapped file's pages out of this process. The system may still cache them."""
-        if (
-            isinstance(self.values.base, mmap.mmap)
-            and not self.values.flags.writeable
-            and hasattr(mmap, "MADV_DONTNEED")
-        ):
-            self.values.base.madvise(mmap.MADV_DONTNEED)
+        if mapping := self._mapping():
+            mapping.madvise(mmap.MADV_DONTNEED)
 
-    def padded(self, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    def _request(self, rows: np.ndarray) -> None:
+        """Asks for these samples all at once. Unasked, the system reads megabytes around each in turn."""
+        if mapping := self._mapping():
+            step, header = self.values.strides[0], len(mapping) - self.values.nbytes
+            for start, length in zip(self.starts[rows].tolist(), self.lengths[rows].tolist(), strict=True):
+                if length:
+                    first = header + start * step
+                    mapping.madvise(
+                        mmap.MADV_WILLNEED, first - first % mmap.PAGESIZE, first % mmap.PAGESIZE + length * step
+                    )
+
+    def padded(self, rows: np.ndarray, steps: int, zeros: Recycler | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Some samples as float32 [rows, steps, width], padded on the right, and their int32 mask."""
-        values = np.zeros((len(rows), steps, self.width), "float32")
+        shape = (len(rows), steps, self.width)
+        values = zeros(shape) if zeros else np.zeros(shape, "float32")
         mask = np.zeros((len(rows), steps), "int32")
+        self._request(rows)
         for row, (sample, real) in enumerate(self.samples(rows)):
             values[row, : len(sample)] = sample
             mask[row, : len(sample)] = 1 if real is None else real

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 
@@ -183,7 +184,7 @@ def _segments(table: Table, keys: Sequence[int], files: _Files, options: Options
             labels = read_labels(table, columns, options, source, recordings)
     split = table.find(headings.SPLIT)
     splits = [] if split is None else [cell or "test" for cell in table.texts(split, required=options.labelled)]
-    rows = zip_longest(recordings, *spans.T.tolist(), labels, splits, groups or (), ids)
+    rows: Iterator[Any] = zip_longest(recordings, *spans.T.tolist(), labels, splits, groups or (), ids)
     return [Segment(*row)._replace(file=str(table.path)) for row in rows]
 
 
