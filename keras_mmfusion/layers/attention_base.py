@@ -46,7 +46,7 @@ class AttentionBase(MapLayer):
         pairing.training = bool(training)
         pairing.scores = [] if return_scores else None
         if training and self.dropout:
-            size = self.num_heads * pairing.batch * pairing.keys * pairing.queries
+            size = self.num_heads * pairing.keys * pairing.queries
             pairing.drop = SharedDropout(size, 1, self.seed_generator)
         (maps,) = per_block(self.read_maps())
         result = self.attend(maps, tokens(target.values), tokens(source.values), pairing)

@@ -124,10 +124,10 @@ class TransformerBase(MapLayer):
     def dropout_for(self, pairing: Pairing, width: int) -> Callable[[Tensor, float], Tensor]:
         if not (pairing.training and (self.dropout or self.attention_dropout or self.embedding_dropout)):
             return no_dropout
-        sizes = [_EXPANSION * width * pairing.queries, width * pairing.keys]
+        sizes = [pairing.batch * width * steps for steps in (_EXPANSION * pairing.queries, pairing.keys)]
         if self.attention_dropout:
             sizes.append(self.num_heads * pairing.keys * pairing.queries)
-        return SharedDropout(pairing.batch * longest(sizes), 2 + 4 * self.depth, self.seed_generator)
+        return SharedDropout(longest(sizes), 2 + 4 * self.depth, self.seed_generator)
 
     def call_packed(self, target: Packed, source: Packed | None, return_scores: bool, training: bool | None) -> Any:
         scores: list[Tensor] | None = [] if return_scores else None

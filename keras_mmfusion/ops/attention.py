@@ -54,6 +54,15 @@ class Pairing:
         x = ops.reshape(x, (groups * self.heads, self.batch, head_width, self.queries))
         return ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (groups, self.heads * head_width, -1))
 
+    def drop_weights(self, weights: Tensor, rate: float) -> Tensor:
+        """The rows of a batch share this mask. The expected loss is the same, and long streams need far fewer draws."""
+        if not rate or self.drop is no_dropout:
+            return weights
+        groups, _, keys, queries = ops.shape(weights)
+        mask = self.drop(ops.ones((1, self.heads, 1, keys, queries), weights.dtype), rate)
+        weights = ops.reshape(weights, (groups, self.heads, self.batch, keys, queries)) * mask
+        return ops.reshape(weights, (groups, -1, keys, queries))
+
     def per_query(self, x: Tensor) -> Tensor:
         """[groups, batch] to [groups, 1, batch * queries]."""
         x = ops.broadcast_to(ops.expand_dims(x, -1), (x.shape[0], self.batch, self.queries))
@@ -123,11 +132,11 @@ def attend(
 
 def _weigh(values: Tensor, scores: Tensor, pairing: Pairing, dropout: float) -> Tensor:
     if keras.backend.backend() == "torch" and scores.shape[2] > 1:
-        return values @ pairing.drop(ops.cast(ops.softmax(scores, axis=2), values.dtype), dropout)
+        return values @ pairing.drop_weights(ops.cast(ops.softmax(scores, axis=2), values.dtype), dropout)
     # Without a fused softmax, dividing the small result saves passes over the large scores.
     weights = ops.exp(scores - ops.stop_gradient(ops.max(scores, axis=2, keepdims=True)))
     total = ops.cast(ops.sum(weights, axis=2, keepdims=True), values.dtype)
-    return (values @ pairing.drop(ops.cast(weights, values.dtype), dropout)) / total
+    return (values @ pairing.drop_weights(ops.cast(weights, values.dtype), dropout)) / total
 
 
 def _public_scores(scores: Tensor, pairing: Pairing) -> Tensor:

@@ -18,8 +18,10 @@ from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
 from keras_mmfusion.zoo.projection import Projection
 from keras_mmfusion.zoo.registry import Choices, Recipe, register
 
-# Below this many extra steps, padding is cheaper than a separate set of operations.
+# Padding is cheaper than a separate set of operations: always up to the first number of extra steps, and up to the
+# second if it at most doubles a stream.
 _CHEAP_PADDING = 12
+_MOST_PADDING = 32
 
 
 def length_classes(lengths: Sequence[int]) -> list[list[int]]:
@@ -27,7 +29,7 @@ def length_classes(lengths: Sequence[int]) -> list[list[int]]:
     classes: list[list[int]] = []
     for stream in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         longest = lengths[classes[-1][0]] if classes else None
-        if longest is None or longest > max(2 * lengths[stream], lengths[stream] + _CHEAP_PADDING):
+        if longest is None or longest - lengths[stream] > min(max(lengths[stream], _CHEAP_PADDING), _MOST_PADDING):
             classes.append([])
         classes[-1].append(stream)
     return [sorted(members) for members in classes]

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_mmfusion import checks
 from keras_mmfusion.layers.base import MapLayer, dense, serializable
+from keras_mmfusion.ops.dropout import keep_mask
 from keras_mmfusion.ops.masks import Stream, Tensor
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
@@ -66,7 +67,10 @@ class TFN(SummaryModel):
         for z in others:
             size = product.shape[1] * z.shape[1]
             product = ops.reshape(ops.expand_dims(product, 2) * ops.expand_dims(z, 1), (-1, size))
-        return ops.relu(dense(self.fusion.drop(product, self.dropout, training), self.fusion.read_maps()["tensor"]))
+        if training and self.dropout:
+            # One mask for the whole batch: a random number for every entry would cost more than the layer after it.
+            product = product * keep_mask((self.entries,), self.dropout, self.fusion.seed_generator, product.dtype)
+        return ops.relu(dense(product, self.fusion.read_maps()["tensor"]))
 
     def activations(self, lengths: list[int]) -> int:
         return super().activations(lengths) + 4 * self.entries
