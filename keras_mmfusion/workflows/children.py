@@ -82,7 +82,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _mapped(path: str, shape: Any, dtype: Any, offset: int, strides: Any) -> np.ndarray:
-    return np.ndarray(shape, dtype, np.memmap(path, mode="r").base, offset, strides)  # type: ignore[arg-type]
+    return np.ndarray(shape, dtype, np.memmap(path, mode="r").base, offset, strides)
 
 
 def _end_with_parent() -> None:

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import keras
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
+from keras_mmfusion.workflows.devices import choose_devices
 from keras_mmfusion.workflows.run_folder import as_json, check_claim, write_json
 from keras_mmfusion.workflows.runs import choose_metric, choose_runner, sign_of
 from keras_mmfusion.workflows.train import as_dataset
@@ -33,6 +35,7 @@ def tune(
     space: Mapping[str, Sequence[Any]] | None = None,
     seed: int = 0,
     directory: str | os.PathLike[str] | None = None,
+    devices: int = 1,
     verbose: int = 1,
     **options: Any,
 ) -> "Search":
@@ -48,6 +51,7 @@ def tune(
         seed: Seeds the search, and every trial.
         directory: Where to keep the trials and, at the end, `model.keras`, `trials.txt` and `trials.png`. The
             same call resumes an interrupted search. Other data or settings are refused.
+        devices: The number of devices that each trial trains on, as for `train`.
         verbose: 0 is silent, and 1 prints each trial's settings and score.
         **options: Options of `train` that are the same in every trial, such as `epochs` or `width`.
     """
@@ -61,7 +65,8 @@ def tune(
 
     if directory is None and "KERASTUNER_ORACLE_IP" in os.environ:
         raise ValueError("A search with a chief and workers needs a `directory` that they all share.")
-    run = choose_runner()
+    run = partial(choose_runner(), devices=devices)
+    choose_devices(devices)  # now, so that a mistake does not fail every trial
     hypermodel = search_space(name, as_dataset(data), space=space, seed=seed, **options)
     data = hypermodel.data
     data.valid.require_samples()

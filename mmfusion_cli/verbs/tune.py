@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from mmfusion_cli.common import Result, given, option
 from mmfusion_cli.data_options import add_training_data, load_training_data
@@ -15,8 +16,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--objective", help="a metric of 'mmfusion evaluate'; default: accuracy, f1_macro or mae")
     parser.add_argument("--epochs", type=int, help="the most that a trial trains for")
     parser.add_argument("--seed", type=int)
+    parser.add_argument("--devices", type=int, help="the number of devices that a trial trains on; default: 1")
     parser.add_argument("--directory", type=Path, help="default: runs/tune-MODEL-DATA; a search found there is resumed")
-    repeated = {"type": option, "action": "append", "default": []}
+    repeated: dict[str, Any] = {"type": option, "action": "append", "default": []}
     parser.add_argument("--set", metavar="KEY=VALUE", help="fix an option, such as depth=3", **repeated)
     parser.add_argument("--space", metavar="KEY=LIST", help="values to try, such as 'width=[32,64]'", **repeated)
     parser.add_argument("--quiet", action="store_true", help="show no progress")
@@ -28,7 +30,7 @@ def run(arguments: Namespace) -> Result:
     names = arguments.model.split(",")
     label = "+".join(names) if len(names) < 4 else f"{len(names)}-models"
     directory = arguments.directory or Path("runs", f"tune-{label}-{Path(arguments.data).resolve().name}")
-    settings = given(arguments, "max_trials", "method", "objective", "epochs", "seed")
+    settings = given(arguments, "max_trials", "method", "objective", "epochs", "seed", "devices")
     settings |= {"space": dict(arguments.space), "directory": directory, "verbose": 0 if arguments.quiet else 1}
     search = mmf.tune(names, load_training_data(arguments), **settings | dict(arguments.set))
     if search.tuner.is_worker:
