@@ -14,7 +14,7 @@ from keras_mmfusion.exporting.probes import TOLERANCES, Probe
 from keras_mmfusion.exporting.streaming import Stepper, run_steps
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.inference import Runner
+from keras_mmfusion.zoo.inference import Runner, set_runner
 
 _MESSAGE_LIMIT = 1500
 
@@ -66,7 +66,7 @@ def convert(model: FusionModel, job: Job) -> Outcome:
         interface = interface_of(model, state_size, job.quantize)
         implementation.quantize(interface, job.artifact, job.quantize)
         run, difference = _verify(job, interface, job.quantize)
-    model._runner = run
+    set_runner(model, run)
     return Outcome(interface.description, difference, float32_bytes, job.score(model) if job.score else None)
 
 
@@ -93,7 +93,10 @@ def _runner(job: Job, interface: Interface) -> Runner:
 
     def run(batch: Arrays) -> np.ndarray:
         batch = {mask_key(name): np.ones(batch[name].shape[:2], "int32") for name in interface.about["streams"]} | batch
-        return run_steps(call, interface, batch) if job.streaming else call(batch)[interface.output]
+        if not job.streaming:
+            return call(batch)[interface.output]
+        outputs = run_steps(call, interface, batch)
+        return np.stack(outputs, axis=1) if interface.per_step else outputs[-1]
 
     return run
 

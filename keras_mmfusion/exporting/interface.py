@@ -34,6 +34,7 @@ class Interface:
     state: str
     next_state: str
     state_size: int | None
+    per_step: bool
     about: dict[str, Any]
 
     @property
@@ -65,13 +66,14 @@ def interface_of(model: FusionModel, state_size: int | None = None, quantize: st
         "model": type(model).__name__,
         "version": __version__,
         "streams": {name: int(width) for name, width in spec.streams.items()},
+        "feature_names": {name: list(columns) for name, columns in spec.feature_names.items()},
         "task": spec.task if model.include_top else None,
         "class_names": list(spec.class_names) if model.include_top and spec.class_names else None,
         "aligned": spec.aligned,
         "padding_is_data": model.padding_is_data,
         "quantize": quantize,
     }
-    return Interface(inputs, output, state, next_state, state_size, about)
+    return Interface(inputs, output, state, next_state, state_size, spec.per_step, about)
 
 
 def _unused(name: str, taken: Collection[str]) -> str:

@@ -7,12 +7,22 @@ import onnx
 import onnxruntime
 import tensorflow as tf
 import tf2onnx
+from tf2onnx import optimizer
 
 from keras_mmfusion.exporting.interface import METADATA_KEY, Call, Interface
 from keras_mmfusion.exporting.tracing import Graph, trace
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 OPSET = 18
+# Left out: the one for reshapes, which writes invalid shapes when two axes are dynamic, and those for other networks.
+_OPTIMIZERS = {
+    "transposes": optimizer.TransposeOptimizer,
+    "constants": optimizer.ConstFoldOptimizer,
+    "loops": optimizer.LoopOptimizer,
+    "duplicates": optimizer.MergeDuplicatedNodesOptimizer,
+    "identities": optimizer.IdentityOptimizer,
+    "pairs": optimizer.BackToBackOptimizer,
+}
 
 
 def write(model: FusionModel, interface: Interface, path: Path) -> None:
@@ -43,7 +53,7 @@ def _convert(graph: Graph) -> Any:
             custom_rewriter=[_keep_selects],
             tensors_to_rename={tensor.name: name for name, tensor in (graph.inputs | graph.outputs).items()},
         )
-    return tf2onnx.optimizer.optimize_graph(converted, catch_errors=False)
+    return optimizer.optimize_graph(converted, catch_errors=False, optimizers=_OPTIMIZERS)
 
 
 def _keep_selects(graph: Any, nodes: list[Any]) -> list[Any]:

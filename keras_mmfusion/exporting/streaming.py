@@ -19,6 +19,8 @@ def check_streamable(model: FusionModel) -> None:
     name = type(model).__name__
     if not (hasattr(model, "initial_state") and hasattr(model, "advance")):
         raise ValueError(f"{name} reads whole sequences, so it cannot stream. Use a recurrent model, such as 'mfn'.")
+    if model.spec.per_step and max(model.kernel_size) > 1:
+        raise ValueError("With a `kernel_size` above 1, a step's output waits for later steps, so it cannot stream.")
     if model.spec.aligned:
         return
     obstacles = {
@@ -87,6 +89,8 @@ class Stepper:
         for was, now, start, axis in zip(parts[len(names) :], new, initial, self.batch_axes, strict=True):
             kept.append(ops.where(final, _flat(ops.moveaxis(now - start, axis, 0), was), _flat(was)))
         output = self.model.head.score(fused, False) if self.model.include_top else fused
+        if self.model.spec.per_step:
+            output = masked(output, filled > before).values[:, 0]
         return output, ops.concatenate(kept, axis=1)
 
     def _entry(self, index: int, inputs: Mapping[str, Tensor]) -> Tensor:
@@ -115,12 +119,14 @@ def _steps(streams: list[Stream], first: Tensor, count: int) -> list[Stream]:
     return [reorder(stream, first + ops.convert_to_tensor(np.arange(count, dtype="int32"))) for stream in streams]
 
 
-def run_steps(call: Call, interface: Interface, batch: Arrays) -> np.ndarray:
-    """Feeds a batch of sequences to a streaming artifact, and returns its last output."""
+def run_steps(call: Call, interface: Interface, batch: Arrays) -> list[np.ndarray]:
+    """Feeds a batch of sequences to a streaming artifact, and returns the output of each call."""
     steps = max(x.shape[1] for x in batch.values())
     batch = {key: np.pad(x, [(0, 0), (0, steps - x.shape[1]), (0, 0)][: x.ndim]) for key, x in batch.items()}
     state = np.zeros((len(next(iter(batch.values()))), interface.state_size or 0), "float32")
+    outputs = []
     for step in range(steps):
         results = call({**{key: np.ascontiguousarray(x[:, step]) for key, x in batch.items()}, interface.state: state})
         state = results[interface.next_state]
-    return results[interface.output]
+        outputs.append(results[interface.output])
+    return outputs

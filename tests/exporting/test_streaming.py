@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
-from keras_mmfusion.exporting.streaming import Stepper
+from keras_mmfusion.exporting.interface import interface_of
+from keras_mmfusion.exporting.streaming import Stepper, run_steps
 from tests.exporting.support import FILES, TWO, load, on_tensorflow, padded_batch, tiny
 from tests.helpers import close, small, to_numpy
 
@@ -67,6 +68,14 @@ def test_a_quantised_strided_model_streams(tmp_path):
     assert report.description["inputs"]["words"]["shape"] == ["batch", 5]
 
 
+@on_tensorflow
+def test_targets_at_every_step_stream(tmp_path):
+    model = tiny("mfn", task="sequence_regression", aligned=True)
+    batch, report = padded_batch(model), mmf.export(model, tmp_path / "step.onnx", streaming=True)
+    outputs = run_steps(load(report), interface_of(model, report.description["state"]["size"]), batch)
+    close(np.stack(outputs, axis=1), model(batch), 1e-4)
+
+
 @pytest.mark.one_backend
 def test_what_cannot_stream_says_why(tmp_path):
     rates = mmf.data.from_arrays({"a": np.ones((9, 4, 2)), "b": np.ones((9, 12, 2))}, np.linspace(0, 1, 9))
@@ -75,6 +84,8 @@ def test_what_cannot_stream_says_why(tmp_path):
         (small("mfn", rates), "different lengths"),
         (small("mfn", strides={"voice": 2}), "different strides"),
         (small("mfn", strides=2, kernel_size=3), "strided convolution"),
+        (small("mfn", align="ctc"), "by 'ctc'"),
+        (small("mfn", task="sequence_regression", aligned=True, kernel_size=3), "later steps"),
     ]:
         with pytest.raises(ValueError, match=reason):
             mmf.export(model, tmp_path / "step.onnx", streaming=True)
