@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -57,6 +58,7 @@ class Table:
         # Of the separators that fit equally well, the comma comes last: it may be a decimal mark.
         self.delimiter = max("\t;, ", key=lambda delimiter: _evenness(lines, delimiter))
         self._header_line = 0
+        self._texts: dict[int, list[str]] = {}
         names = self._arff_names() if lines[0].lower().startswith("@relation") else self._find_header()
         self.head = [[_clean(cell) for cell in row] for _, row in islice(self._records(), _HEAD_LINES)]
         self.has_header = bool(names)
@@ -157,11 +159,11 @@ class Table:
         return f"line {line}, column {self.names[column] or column + 1!r}, of '{self.path}'"
 
     def texts(self, column: int, required: bool = False) -> list[str]:
-        shared: dict[str, str] = {}
-        cells = [
-            shared.get(row[column]) or shared.setdefault(row[column], _clean(row[column])) for _, row in self.rows()
-        ]
-        if required and "" in shared.values():
+        if column not in self._texts:
+            clean = cache(_clean)  # a long log repeats a few labels
+            self._texts[column] = [clean(row[column]) for _, row in self.rows()]
+        cells = self._texts[column]
+        if required and "" in cells:
             raise ValueError(f"There is no value in {self.place(cells.index(''), column)}.")
         return cells
 
