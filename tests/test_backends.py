@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pytest
 
-import keras_mmfusion as mmf
 from keras_mmfusion import backend_choice
 from tests.helpers import BACKEND, INSTALLED_BACKENDS, close, python, randomize, small, toy_data
 from tests.zoo.test_contract import batch
@@ -51,7 +50,8 @@ assert keras.backend.backend() == "torch" or "torch" not in sys.modules, "loadin
 @pytest.mark.parametrize("other", [name for name in INSTALLED_BACKENDS if name != BACKEND])
 def test_a_saved_model_gives_the_same_outputs_on_another_backend(other, tmp_path):
     np.savez(tmp_path / "x.npz", **batch())
-    models = {name: randomize(small(name, toy_data())) for name in mmf.zoo.list_models()}
+    # Every other model crosses over in test_saved_formats.py.
+    models = {name: randomize(small(name, toy_data())) for name in ("mult", "mfn")}
     for name, model in models.items():
         model.optimizer.build(model.trainable_variables)
         model.save(tmp_path / f"{name}.keras")

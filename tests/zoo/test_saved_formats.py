@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 
+import keras_mmfusion as mmf
 from tests.helpers import close
 
 SAVED = Path(__file__).parent / "saved"
@@ -20,6 +21,11 @@ def test_an_earlier_file_gives_its_recorded_output(path):
     close(model.predict_on_batch(inputs), outputs[path.stem])
     assert model.spec.class_names == ("calm", "glad", "tense")
     assert model.training_record["best_epoch"] == 1
+
+
+@pytest.mark.one_backend
+def test_every_model_has_an_earlier_file():
+    assert {path.stem for path in SAVED.glob("*/*.keras")} >= set(mmf.zoo.list_models())
 
 
 @pytest.mark.one_backend
