@@ -5,8 +5,23 @@ from keras_mmfusion import backend_choice  # noqa: F401  (must come before Keras
 # isort: split
 from keras_mmfusion import data, interop, layers, zoo
 from keras_mmfusion.version import __version__
+from keras_mmfusion.workflows.compare import compare
 from keras_mmfusion.workflows.evaluate import evaluate
+from keras_mmfusion.workflows.export import export
 from keras_mmfusion.workflows.predict import predict
 from keras_mmfusion.workflows.train import train
+from keras_mmfusion.workflows.tune import tune
 
-__all__ = ["__version__", "data", "evaluate", "interop", "layers", "predict", "train", "zoo"]
+__all__ = [
+    "__version__",
+    "compare",
+    "data",
+    "evaluate",
+    "export",
+    "interop",
+    "layers",
+    "predict",
+    "train",
+    "tune",
+    "zoo",
+]

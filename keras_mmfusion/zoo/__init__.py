@@ -8,11 +8,16 @@ from keras_mmfusion.zoo.models.gramformer import gramformer
 from keras_mmfusion.zoo.models.mfn import mfn
 from keras_mmfusion.zoo.models.mult import mult
 from keras_mmfusion.zoo.registry import list_models, lookup
+from keras_mmfusion.zoo.search import search_space
 
-__all__ = ["FusionModel", "gramformer", "list_models", "mfn", "mult"]
+__all__ = ["FusionModel", "gramformer", "list_models", "mfn", "mult", "search_space"]
 
 
 def __getattr__(name: str) -> Any:
     if name not in list_models():
         raise AttributeError(f"The zoo has no {name!r}. Its models are {list_models()}.")
     return lookup(name).builder
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *list_models()})

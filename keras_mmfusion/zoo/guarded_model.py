@@ -22,10 +22,35 @@ LOSSES = {
 
 class GuardedModel(keras.Model):
     spec: Spec
+    padding_is_data: bool
 
     def check_split(self, split: Split, labels: bool = True) -> None:
         """Raises if the model cannot read this split's streams or, with `labels`, means other things by them."""
-        raise NotImplementedError
+        ours, theirs = self.spec, split.spec
+        ours.check_keys(theirs.streams)
+        for name, width in ours.streams.items():
+            if theirs.streams[name] != width:
+                raise ValueError(f"Stream {name!r} must be {width} wide, but is {theirs.streams[name]} in the data.")
+        if ours.aligned and not theirs.aligned:
+            raise ValueError("The model takes aligned streams. Load the data with aligned=True.")
+        self.check_padding(split.uneven)
+        ours.check_names(theirs, labels)
+        if not labels:
+            return
+        fewer_classes = ours.task == "classification" and theirs.num_outputs < ours.num_outputs
+        if ours.task != theirs.task or not (ours.num_outputs == theirs.num_outputs or fewer_classes):
+            raise ValueError(
+                f"The model is for {ours.task} with {ours.num_outputs} outputs, but the labels are out of its "
+                f"range: they are for {theirs.task} with {theirs.num_outputs}."
+            )
+
+    def check_padding(self, uneven: bool) -> None:
+        if uneven and self.padding_is_data:
+            raise ValueError(
+                "These imported weights were trained with padding as data, and this data is masked or ragged, "
+                "which would change their results. Give the arrays padded as the original had them, with no masks "
+                "(for a folder: keep_padding=True); or import with padding_is_data=False to fine-tune with masks."
+            )
 
     def check_memory(self, batch_size: int, lengths: Mapping[str, int]) -> None:
         """Raises if training on batches of this shape cannot fit."""

@@ -32,11 +32,15 @@ class Entry:
 _ENTRIES: dict[str, Entry] = {}
 
 
-def register(recipe: Recipe, choices: Choices | Callable[[Spec], Choices]) -> Callable[[_Builder], _Builder]:
+def register(
+    recipe: Recipe, choices: Choices | Callable[[Spec], Choices] | None = None
+) -> Callable[[_Builder], _Builder]:
     """Registers a builder under its function's name."""
 
     def decorate(builder: _Builder) -> _Builder:
-        _ENTRIES[builder.__name__] = Entry(builder, recipe, choices if callable(choices) else lambda spec: choices)
+        _ENTRIES[builder.__name__] = Entry(
+            builder, recipe, choices if callable(choices) else lambda spec: choices or {}
+        )
         return builder
 
     return decorate
