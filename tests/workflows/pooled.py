@@ -8,9 +8,16 @@ import keras_mmfusion as mmf
 from keras_mmfusion.layers.base import serializable
 from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.registry import Recipe, register
-from tests.helpers import normal
+from tests.helpers import BACKEND, normal
 
 NO_NOISE = {"stream_dropout": 0.0, "offset_noise": 0.0, "dropout": 0.0}
+# How a test's script starts. Keras would spend seconds importing TensorFlow, whatever the backend.
+PRELUDE = f"""
+import json, os, signal, sys
+if {BACKEND != "tensorflow"}: sys.modules["tensorflow"] = None
+from tests.workflows.pooled import *
+register_models()
+"""
 
 
 @serializable

@@ -19,17 +19,14 @@ from keras_mmfusion.workflows.children import _Pickler
 from keras_mmfusion.workflows.replicas import EvenBatches
 from keras_mmfusion.zoo.supervisor import Supervisor
 from tests.helpers import BACKEND, apart, close, normal, python, small_options, toy_data
-from tests.workflows.pooled import NO_NOISE, outcome, uneven_data
+from tests.workflows.pooled import NO_NOISE, PRELUDE, outcome, uneven_data
 
 needs_ddp = pytest.mark.skipif(not hasattr(keras.Model, "_initialize_ddp"), reason="needs torch and Keras 3.16")
 PENALTIES = (0.0, 0.3)
 # A new process, because a backend splits its CPU only as it starts.
-ON_TWO_DEVICES = f"""
-import json, sys
-from tests.workflows.pooled import *
+ON_TWO_DEVICES = f"""{PRELUDE}
 from keras_mmfusion.workflows.devices import choose_devices
 from keras_mmfusion.zoo.training import build_for_training
-register_models()
 runs = [
     mmf.train("pooled", uneven_data(), devices=2, directory=f"{{sys.argv[1]}}/{{penalty}}", penalty=penalty, **NO_NOISE)
     for penalty in {PENALTIES}

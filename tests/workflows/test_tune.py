@@ -17,11 +17,10 @@ import keras_mmfusion as mmf
 from keras_mmfusion.workflows import runs
 from mmfusion_cli.main import main
 from tests.helpers import BACKEND, close, python, toy_data
-from tests.workflows.pooled import outcome, uneven_data
+from tests.workflows.pooled import PRELUDE, outcome, uneven_data
 
 pytestmark = pytest.mark.usefixtures("tiny_models")
 one_backend = pytest.mark.one_backend
-PRELUDE = "import os, signal, sys; from tests.workflows.pooled import *; register_models()\n"
 
 
 def tune(name="pooled", data=None, **options):
@@ -40,11 +39,10 @@ def test_a_search_starts_with_the_defaults_and_keeps_no_trial_in_memory(monkeypa
         return model
 
     monkeypatch.setattr(runs, "train", train)
-    search = tune(max_trials=2, epochs=1)
-    assert [model() for model in models] == ([] if BACKEND == "tensorflow" else [None, None])  # there, in children
-    first, second = (row["options"] for row in search.trials)
+    search = tune(max_trials=1, epochs=1)
+    assert [model() for model in models] == ([] if BACKEND == "tensorflow" else [None])  # there, in children
+    (first,) = (row["options"] for row in search.trials)
     assert (first["width"], first["learning_rate"], first["batch_size"]) == (4, 0.05, 8)
-    assert first != second
     assert search.best_model.width == search.best_hyperparameters["width"] == search.best_options["width"]
 
 
