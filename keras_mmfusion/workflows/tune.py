@@ -90,7 +90,7 @@ def tune(
             print(message, flush=True)
 
     tuner = Tuner(oracle, hypermodel, folder, run, say)
-    if oracle.trials:
+    if oracle.trials and not tuner.is_worker:
         say(f"Resuming: {len(oracle.end_order)} of {max_trials} trials have ended.")
     if not oracle.finished:
         tuner.search()
