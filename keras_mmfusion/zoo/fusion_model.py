@@ -223,6 +223,11 @@ class FusionModel(GuardedModel):
     def get_compile_config(self) -> dict[str, Any]:
         return _without_torch_modules(super().get_compile_config())
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Another backend's choice would run JAX without compiling, or spend minutes in `torch.compile`.
+        jit_compile = not config.get("run_eagerly") and self.default_jit_compile()
+        super().compile_from_config({**config, "jit_compile": jit_compile})
+
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FusionModel":
         config = keras.saving.deserialize_keras_object(dict(config))

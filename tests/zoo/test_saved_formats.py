@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
-from tests.helpers import close
+from tests.helpers import close, small
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -21,6 +21,14 @@ def test_an_earlier_file_gives_its_recorded_output(path):
     close(model.predict_on_batch(inputs), outputs[path.stem])
     assert model.spec.class_names == ("calm", "glad", "tense")
     assert model.training_record["best_epoch"] == 1
+
+
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_loaded_model_compiles_as_suits_this_backend(saved):
+    model = small("mfn")
+    config = keras.saving.serialize_keras_object(model)
+    config["compile_config"]["jit_compile"] = saved
+    assert keras.saving.deserialize_keras_object(config).jit_compile == model.jit_compile
 
 
 @pytest.mark.one_backend
