@@ -17,6 +17,7 @@ Runner = Callable[[dict[str, np.ndarray]], np.ndarray]
 RECORD_AFTER = 25
 _SMALL = 2048
 _MAX_GRAPHS = 32
+_LARGEST_KEPT_BLOCK = 31 * 2**20
 
 
 def runner(model: FusionModel) -> Runner:
@@ -58,6 +59,8 @@ def _tensorflow(model: FusionModel) -> Runner:
 def _torch(model: FusionModel) -> Runner:
     import torch
 
+    # Once it has freed a block this large, glibc keeps a batch's temporaries instead of paging them in anew each time.
+    np.empty(_LARGEST_KEPT_BLOCK, "uint8")
     calls: Counter[tuple[Any, ...]] = Counter()
     graphs: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
