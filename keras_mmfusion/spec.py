@@ -62,6 +62,14 @@ class Spec:
         """Whether every step has targets of its own."""
         return self.task == "sequence_regression"
 
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression" or self.per_step
+
+    def one_stream(self, option: str, name: str | None) -> str:
+        """The stream that an option names; by default the first."""
+        return next(iter(self.streams)) if name is None else checks.one_of(option, name, self.streams)
+
     def to_config(self) -> dict[str, Any]:
         # Pairs, because the order of the streams fixes the weights and must survive any JSON tool.
         config = {**asdict(self), "streams": [[name, int(width)] for name, width in self.streams.items()]}
@@ -156,7 +164,7 @@ class Spec:
             expected = "[N]" if columns == 1 else f"[N, {columns}]"
         if not fits:
             raise ValueError(f"Labels for this {self.task} must have shape {expected}, but have {labels.shape}.")
-        if self.task in ("regression", "sequence_regression"):
+        if self.is_regression:
             bad, allowed = ~np.isfinite(labels), "finite"
         elif self.task == "multilabel":
             bad, allowed = ~((labels >= 0) & (labels <= 1)), "from 0 to 1"

@@ -90,7 +90,7 @@ def _unit(model: FusionModel, output: np.ndarray) -> np.ndarray:
     scale: Any = 1.0
     if not model.include_top:
         return np.maximum(np.abs(output).max(), scale)
-    if model.head.is_regression:
+    if model.spec.is_regression:
         centre, scale = model.head.target_mean.numpy(), model.head.target_scale.numpy()
     spread = np.abs(np.where(output == 0, 0, output - centre))  # outputs for each step are 0 in the padding
     return np.maximum(spread.reshape(-1, output.shape[-1]).max(axis=0), scale)

@@ -12,7 +12,7 @@ from keras_mmfusion.layers.base import MapLayer, Shape, dense, glorot, serializa
 from keras_mmfusion.ops.loops import scan
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask
 from keras_mmfusion.ops.packed import Affine
-from keras_mmfusion.ops.timing import longest, pad_steps
+from keras_mmfusion.ops.timing import pad_together
 
 GATES = 4  # input, forget, candidate, output
 
@@ -138,13 +138,6 @@ def lstm_step(gates: Tensor, cell: Tensor) -> list[Tensor]:
 def after_each_step(record: Tensor) -> Tensor:
     """A record of `ParallelLSTMs.run` as [batch, steps, units]."""
     return ops.transpose(record[1:], (1, 0, 2))
-
-
-def pad_together(streams: Sequence[Stream]) -> list[Stream]:
-    if len(streams) == 1:
-        return list(streams)
-    steps = longest([ops.shape(stream.values)[1] for stream in streams])
-    return [pad_steps(stream, steps) for stream in streams]
 
 
 def built_lstms(input_widths: Sequence[int], units: int | Sequence[int], **kwargs: Any) -> ParallelLSTMs:

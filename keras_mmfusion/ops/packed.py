@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, ranks, step_numbers
-from keras_mmfusion.ops.timing import longest, pad_steps
+from keras_mmfusion.ops.timing import pad_together
 
 NORM_EPSILON = 1e-5
 
@@ -35,9 +35,7 @@ class Affine(NamedTuple):
 
 def pack(streams: Sequence[Stream], *, count_real_steps: bool = False) -> Packed:
     """Stacks streams of one width as groups. `count_real_steps` is for padding that may be anywhere."""
-    if len(streams) > 1:
-        steps = longest([ops.shape(stream.values)[1] for stream in streams])
-        streams = [pad_steps(stream, steps) for stream in streams]
+    streams = pad_together(streams)
     values = ops.transpose(ops.stack([stream.values for stream in streams]), (0, 3, 1, 2))
     if all(stream.mask is None for stream in streams):
         return Packed(values)

@@ -21,6 +21,13 @@ def pad_steps(stream: Stream, steps: Tensor) -> Stream:
     return Stream(ops.pad(stream.values, [[0, 0], [0, extra], [0, 0]]), mask)
 
 
+def pad_together(streams: Sequence[Stream]) -> list[Stream]:
+    if len(streams) == 1:
+        return list(streams)
+    steps = longest([ops.shape(stream.values)[1] for stream in streams])
+    return [pad_steps(stream, steps) for stream in streams]
+
+
 def pool(stream: Stream, stride: int) -> Stream:
     """The mean of the real steps in each run of `stride` steps."""
     batch, steps, width = ops.shape(stream.values)

@@ -7,9 +7,10 @@ from typing import Any
 from keras import ops
 
 from keras_mmfusion.layers.base import MapLayer, dense
-from keras_mmfusion.layers.parallel_lstms import built_lstms, pad_together
+from keras_mmfusion.layers.parallel_lstms import built_lstms
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, masked, step_numbers
 from keras_mmfusion.ops.runs import real_lengths, stretch
+from keras_mmfusion.ops.timing import pad_together
 
 DEFAULT_MAX_STEPS = 50
 _UNITS = 32

@@ -93,7 +93,7 @@ class FusionModel(GuardedModel):
         self.movement = checks.flag("movement", movement)
         self.stream_dropout = checks.rate("stream_dropout", stream_dropout)
         if offset_noise is None:
-            offset_noise = 0.0 if spec.task == "regression" or spec.per_step else self.usual_offset_noise
+            offset_noise = 0.0 if spec.is_regression else self.usual_offset_noise
         self.offset_noise = checks.non_negative("offset_noise", offset_noise)
         self.include_top = checks.flag("include_top", include_top)
         self.padding_is_data = checks.flag("padding_is_data", padding_is_data)
@@ -158,7 +158,7 @@ class FusionModel(GuardedModel):
     def add_auxiliary_loss(self, per_sample: Tensor) -> None:
         """Adds a loss [batch] in training. It keeps its share of the total whatever the units of the targets."""
         loss = ops.mean(ops.cast(per_sample, "float32"))
-        if self.include_top and self.head.is_regression:
+        if self.include_top and self.spec.is_regression:
             loss = loss * ops.mean(self.head.target_scale.value)
         self.add_loss(loss)
 

@@ -30,15 +30,14 @@ class Head(MapLayer):
         if hidden_units is None:
             self.add_dense("residual", width, width)
         self.add_dense("output", hidden_units or width, spec.num_outputs)
-        self.is_regression = spec.task == "regression" or spec.per_step
-        if self.is_regression:
+        if self.spec.is_regression:
             self.target_mean = self.add_statistic("target_mean", spec.num_outputs, "zeros")
             self.target_scale = self.add_statistic("target_scale", spec.num_outputs, "ones")
         self.built = True
 
     def adapt(self, split: Split) -> None:
         """Lets the network work at unit scale, whatever the targets' units."""
-        if self.is_regression:
+        if self.spec.is_regression:
             targets = split.target_rows().astype("float64")
             mean = targets.mean(axis=0)
             self.target_mean.assign(mean.astype("float32"))
@@ -55,6 +54,6 @@ class Head(MapLayer):
         if self.output_range is not None:
             low, high = self.output_range
             return low + (high - low) * ops.sigmoid(scores)
-        if self.is_regression:
+        if self.spec.is_regression:
             return scores * self.target_scale.value + self.target_mean.value
         return ops.softmax(scores) if self.spec.task == "classification" else ops.sigmoid(scores)

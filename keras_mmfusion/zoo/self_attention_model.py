@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
-from keras_mmfusion.ops.masks import Stream
+from keras_mmfusion.layers.transformer_base import side_by_side
+from keras_mmfusion.ops.masks import Stream, Tensor
+from keras_mmfusion.ops.packed import pack
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
 from keras_mmfusion.zoo.projection import Projection
@@ -66,3 +68,22 @@ class SelfAttentionModel(FusionModel):
 
     def project(self, streams: list[Stream]) -> list[Stream]:
         return self.projection.project(self.of_read_streams(streams))
+
+
+class SeparateStacks(SelfAttentionModel):
+    """A stack for each stream that is read, with the head on their means over real steps."""
+
+    predicts_steps = True
+
+    def build_stacks(self) -> None:
+        """Ends the constructor, once `reads` is known."""
+        self.encoder = self.build_stack(CrossmodalTransformer, len(self.reads))
+        self.finish(len(self.reads) * self.width, self.output_dropout)
+
+    def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
+        pooling = None if self.spec.per_step else "mean"
+        return side_by_side(self.encoder.encode(pack(self.project(streams)), None, training, pooling=pooling))
+
+    def activations(self, lengths: list[int]) -> int:
+        steps = max(self.of_read_streams(lengths))
+        return len(self.reads) * self.encoder.activations(steps, steps)

@@ -51,7 +51,7 @@ class GRAMformer(FusionModel):
     ) -> None:
         super().__init__(spec, **kwargs)
         check_heads(width, num_heads)
-        self.query = next(iter(spec.streams)) if query is None else checks.one_of("query", query, spec.streams)
+        self.query = spec.one_stream("query", query)
         self.beta = beta
         self.method = method
         self.width = width

@@ -46,7 +46,7 @@ class MCTN(RecurrentModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, stream_dropout=stream_dropout, **kwargs)
-        self.source = next(iter(spec.streams)) if source is None else checks.one_of("source", source, spec.streams)
+        self.source = spec.one_stream("source", source)
         self.width = checks.positive("width", width)
         self.translation_weight = checks.non_negative("translation_weight", translation_weight)
         self.dropout = checks.rate("dropout", dropout)

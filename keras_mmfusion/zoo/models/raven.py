@@ -6,9 +6,10 @@ from keras import ops
 
 from keras_mmfusion import checks
 from keras_mmfusion.layers.base import MapLayer, dense, glorot, serializable
-from keras_mmfusion.layers.parallel_lstms import built_lstms, pad_together
+from keras_mmfusion.layers.parallel_lstms import built_lstms
 from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step, full_mask, gather_steps, masked, union
 from keras_mmfusion.ops.runs import real_lengths, run_ends, run_starts
+from keras_mmfusion.ops.timing import pad_together
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.recurrent_model import RecurrentModel
@@ -48,7 +49,7 @@ class RAVEN(RecurrentModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(spec, **kwargs)
-        self.anchor = next(iter(spec.streams)) if anchor is None else checks.one_of("anchor", anchor, spec.streams)
+        self.anchor = spec.one_stream("anchor", anchor)
         self.width = checks.positive("width", width)
         self.frame_units = checks.positive("frame_units", frame_units)
         self.beta = checks.non_negative("beta", beta)

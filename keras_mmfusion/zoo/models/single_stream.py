@@ -2,20 +2,15 @@
 
 from typing import Any
 
-from keras_mmfusion import checks
 from keras_mmfusion.layers.base import serializable
-from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
-from keras_mmfusion.layers.transformer_base import side_by_side
-from keras_mmfusion.ops.masks import Stream, Tensor
-from keras_mmfusion.ops.packed import pack
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.registry import Choices, Recipe, register
-from keras_mmfusion.zoo.self_attention_model import CHOICES, SelfAttentionModel
+from keras_mmfusion.zoo.self_attention_model import CHOICES, SeparateStacks
 
 
 @serializable
-class SingleStream(SelfAttentionModel):
+class SingleStream(SeparateStacks):
     """A self-attention stack over one stream. It takes the same inputs as the other models, and ignores the rest.
 
     Args:
@@ -24,25 +19,15 @@ class SingleStream(SelfAttentionModel):
     """
 
     fewest_streams = 1
-    predicts_steps = True
 
     def __init__(self, spec: Spec, *, stream: str | None = None, stream_dropout: float = 0.0, **kwargs: Any) -> None:
         super().__init__(spec, stream_dropout=stream_dropout, **kwargs)
-        self.stream = next(iter(spec.streams)) if stream is None else checks.one_of("stream", stream, spec.streams)
-        self.encoder = self.build_stack(CrossmodalTransformer, 1)
-        self.finish(self.width, self.output_dropout)
+        self.stream = spec.one_stream("stream", stream)
+        self.build_stacks()
 
     @property
     def reads(self) -> tuple[str, ...]:
         return (self.stream,)
-
-    def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
-        pooling = None if self.spec.per_step else "mean"
-        return side_by_side(self.encoder.encode(pack(self.project(streams)), None, training, pooling=pooling))
-
-    def activations(self, lengths: list[int]) -> int:
-        (steps,) = self.of_read_streams(lengths)
-        return self.encoder.activations(steps, steps)
 
 
 def _choices(spec: Spec) -> Choices:
