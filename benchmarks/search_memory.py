@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 
 import keras_mmfusion as mmf
-from keras_mmfusion.workflows.tuner import Tuner
+from keras_mmfusion.tuning.tuner import Tuner
 
 
 def main() -> None:

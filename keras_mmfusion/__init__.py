@@ -4,6 +4,7 @@ from keras_mmfusion import backend_choice  # noqa: F401  (must come before Keras
 
 # isort: split
 from keras_mmfusion import data, features, interop, layers, zoo
+from keras_mmfusion.tuning.search_space import search_space as _search_space
 from keras_mmfusion.version import __version__
 from keras_mmfusion.workflows.compare import compare
 from keras_mmfusion.workflows.evaluate import evaluate
@@ -13,6 +14,8 @@ from keras_mmfusion.workflows.extract import extract
 from keras_mmfusion.workflows.predict import predict
 from keras_mmfusion.workflows.train import train
 from keras_mmfusion.workflows.tune import tune
+
+zoo.search_space = _search_space  # its public place, though the zoo is below tuning
 
 __all__ = [
     "__version__",

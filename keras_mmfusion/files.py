@@ -2,9 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def check_free(paths: Sequence[Path], overwrite: bool) -> None:
+    if not overwrite and (taken := next((path for path in paths if os.path.lexists(path)), None)):
+        raise FileExistsError(f"'{taken}' exists. Pass overwrite=True, or --overwrite, to replace it.")
 
 
 @contextmanager

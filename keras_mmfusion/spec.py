@@ -4,11 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-
 from keras_mmfusion import checks
-
-TASKS = ("regression", "classification", "multilabel", "sequence_regression")
 
 
 def mask_key(stream: str) -> str:
@@ -21,7 +17,7 @@ class Spec:
 
     Attributes:
         streams: Each stream's name and width, in the model's order.
-        task: "regression", "classification", "multilabel", or "sequence_regression": targets at every step.
+        task: One of `tasks.TASKS`.
         num_outputs: The number of targets, classes or labels.
         class_names: A name for each output, if known.
         aligned: Whether step i of every stream is the same moment.
@@ -46,15 +42,10 @@ class Spec:
             if not isinstance(name, str) or not name or name.endswith("_mask"):
                 raise ValueError(f"A stream's name must be text that does not end in '_mask', but is {name!r}.")
             checks.positive(f"the width of {name}", width)
-        checks.one_of("task", self.task, TASKS)
         checks.positive("num_outputs", self.num_outputs)
         checks.flag("aligned", self.aligned)
-        if self.task == "classification" and self.num_outputs < 2:
-            raise ValueError("Classification needs at least two classes: `num_outputs` is 1.")
         if self.class_names is not None and len(self.class_names) != self.num_outputs:
             raise ValueError(f"There are {len(self.class_names)} class names for {self.num_outputs} outputs.")
-        if self.per_step and not self.aligned:
-            raise ValueError("The task 'sequence_regression' needs streams with a common step axis: aligned=True.")
         for name, columns in self.feature_names.items():
             if len(columns) != self.streams.get(name, len(columns)):
                 raise ValueError(f"There are {len(columns)} feature names for {name!r} in the streams {self.streams}.")
@@ -66,10 +57,6 @@ class Spec:
     def per_step(self) -> bool:
         """Whether every step has targets of its own."""
         return self.task == "sequence_regression"
-
-    @property
-    def is_regression(self) -> bool:
-        return self.task == "regression" or self.per_step
 
     def one_stream(self, option: str, name: str | None) -> str:
         """The stream that an option names; by default the first."""
@@ -171,32 +158,6 @@ class Spec:
             raise ValueError(f"The streams have different numbers of samples: {rows}.")
         if self.aligned and checks.differ(steps.values()):
             raise ValueError(f"Aligned streams must have the same number of steps, but have {steps}.")
-
-    def check_labels(self, labels: np.ndarray, ids: np.ndarray | None = None) -> None:
-        """Checks class indices [N], targets [N, num_outputs], or targets at every step [N, steps, num_outputs]."""
-        columns = 1 if self.task == "classification" else self.num_outputs
-        if labels.dtype.kind not in "biuf":
-            raise ValueError(f"Labels for {self.task} must be numbers here, but have dtype {labels.dtype}.")
-        if self.per_step:
-            fits, expected = labels.shape[2:] == (columns,), f"[N, steps, {columns}]"
-        else:
-            fits = labels.shape[1:] == (columns,) or (columns == 1 and labels.ndim == 1)
-            expected = "[N]" if columns == 1 else f"[N, {columns}]"
-        if not fits:
-            raise ValueError(f"Labels for this {self.task} must have shape {expected}, but have {labels.shape}.")
-        if self.is_regression:
-            bad, allowed = ~np.isfinite(labels), "finite"
-        elif self.task == "multilabel":
-            bad, allowed = ~((labels >= 0) & (labels <= 1)), "from 0 to 1"
-        else:
-            bad = ~np.isin(labels, np.arange(self.num_outputs))
-            allowed = f"whole numbers from 0 to {self.num_outputs - 1}"
-        if bad.any():
-            row = np.nonzero(bad)[0][0]
-            raise ValueError(
-                f"The label {labels[bad][0]} of sample {row if ids is None else ids[row]} is out of range: "
-                f"labels for this {self.task} must be {allowed}."
-            )
 
 
 def _shape(key: str, value: Any) -> tuple[int | None, ...]:

@@ -34,7 +34,7 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def load_model(name: str) -> "FusionModel":
-    from keras_mmfusion.workflows.predict import require_zoo_model  # chooses the backend, so it comes before Keras
+    from keras_mmfusion.inference.outputs import require_zoo_model  # chooses the backend, so it comes before Keras
 
     # isort: split
     import keras

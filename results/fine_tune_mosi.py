@@ -12,7 +12,7 @@ from typing import Any
 
 import keras_mmfusion as mmf
 from keras_mmfusion.features import Tokens
-from keras_mmfusion.workflows.run_folder import as_json, write_json
+from keras_mmfusion.training.run_folder import as_json, write_json
 from results.datasets import mosi
 
 ENCODER = "FacebookAI/roberta-base"

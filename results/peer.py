@@ -8,9 +8,9 @@ import torch
 
 from benchmarks import mmsa
 from keras_mmfusion.data import Dataset, Split
+from keras_mmfusion.training.recipe import recipe_for
 from keras_mmfusion.zoo.models.mfn import MFN
 from keras_mmfusion.zoo.models.mult import MulT
-from keras_mmfusion.zoo.training import recipe_for
 from results.scores import merit, scores
 
 _STREAMS = 3

@@ -9,7 +9,7 @@ import numpy as np
 
 import keras_mmfusion as mmf
 from keras_mmfusion.data import Dataset, Split
-from keras_mmfusion.workflows.run_folder import write_json
+from keras_mmfusion.training.run_folder import write_json
 from results.records import MAIN, ZOO
 from results.scores import merit
 

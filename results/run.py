@@ -16,7 +16,7 @@ from typing import Any
 import keras_mmfusion as mmf
 from keras_mmfusion.data import Dataset
 from keras_mmfusion.data.splitting import SPLITS
-from keras_mmfusion.workflows.run_folder import write_json
+from keras_mmfusion.training.run_folder import write_json
 from keras_mmfusion.zoo.presets import write_preset
 from results import datasets, presets, probe, tables
 from results.records import MAIN, RECORDS, ZOO, read_records

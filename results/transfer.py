@@ -10,7 +10,7 @@ import numpy as np
 import keras_mmfusion as mmf
 from keras_mmfusion.data import Dataset, Split
 from keras_mmfusion.data.splitting import SPLITS
-from keras_mmfusion.workflows.run_folder import write_json
+from keras_mmfusion.training.run_folder import write_json
 from results import datasets, tables
 from results.records import MAIN, RECORDS, ZOO
 from results.run import run_once

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 import keras_mmfusion as mmf
-from keras_mmfusion.workflows.search_result import Search
+from keras_mmfusion.tuning.search_result import Search
 from keras_mmfusion.zoo.building import build
 
 # isort: split

@@ -15,6 +15,7 @@ from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.data.source import Notes
 from keras_mmfusion.data.splitting import SPLITS, in_several_splits, named_split, random_split, split_in_time
 from keras_mmfusion.spec import Spec
+from keras_mmfusion.tasks import task_of
 
 
 @dataclass
@@ -68,9 +69,10 @@ class Corpus:
         spec = Spec(
             widths, encoded.task, encoded.num_outputs, names, self.aligned, feature_names=named, extractors=recipes
         )
+        task = task_of(spec)
         if self.labels is not None:
-            spec.check_labels(encoded.values, self.ids)
-        return spec, encoded.values.astype("int32" if spec.task == "classification" else "float32", copy=False)
+            task.check_labels(spec, encoded.values, self.ids)
+        return spec, encoded.values.astype(task.label_dtype, copy=False)
 
     def split_names(self, classes: np.ndarray | None, seed: int) -> np.ndarray:
         """Each sample's split. A window that belongs to none has an empty name."""

@@ -7,7 +7,7 @@ import numpy as np
 from keras_mmfusion import checks
 from keras_mmfusion.data.names import brief, fold
 from keras_mmfusion.data.streams import to_numbers
-from keras_mmfusion.spec import TASKS
+from keras_mmfusion.tasks import TASKS
 
 MAX_CLASSES = 100_000
 
@@ -67,7 +67,7 @@ def encode(labels: np.ndarray, task: str | None, class_names: tuple[str, ...] | 
         if not _is_one_hot(labels):
             raise ValueError("For classification, rows of labels must be one-hot. Is the task 'multilabel'?")
         return Labels(labels.argmax(axis=1), task, labels.shape[1])
-    # Labels that are out of range or not whole are left for `Spec.check_labels` to name.
+    # Labels that are out of range or not whole are left for `Task.check_labels` to name.
     return Labels(labels, task, int(np.clip(labels.max(), 1, MAX_CLASSES - 1)) + 1)
 
 

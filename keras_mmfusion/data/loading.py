@@ -1,6 +1,7 @@
 """Opens a dataset by path or by name, or from timed streams."""
 
 import io
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -216,4 +217,11 @@ def _finish(corpus: Corpus, options: Options, path: PathLike | None, stacklevel:
         data = corpus.to_dataset(options.seed)
         data = data.like(options.like) if options.like else data
     corpus.warn(stacklevel)
+    return data
+
+
+def as_dataset(data: Any) -> Dataset:
+    data = load(data) if isinstance(data, str | os.PathLike) else data
+    if not isinstance(data, Dataset):
+        raise ValueError(f"Give a Dataset, from `mmf.data.from_arrays` or `load`, not a {type(data).__name__}.")
     return data

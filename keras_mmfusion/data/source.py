@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_mmfusion import checks
-from keras_mmfusion.spec import TASKS, Spec
+from keras_mmfusion.spec import Spec
+from keras_mmfusion.tasks import TASKS
 
 PathLike = str | os.PathLike[str]
 # The stream in which a reader hands over the targets of "sequence_regression".

@@ -15,7 +15,8 @@ from keras_mmfusion.explaining.influence import Influence
 from keras_mmfusion.explaining.internals import Internals
 from keras_mmfusion.figures import canvas
 from keras_mmfusion.figures.scores import output_names
-from keras_mmfusion.files import atomic_write
+from keras_mmfusion.files import atomic_write, check_free
+from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 ARRAYS = "arrays.npz"
@@ -85,7 +86,7 @@ class Explanation:
         chosen = self.figures if figures is None else [figures] if isinstance(figures, str) else figures
         pictures = {checks.one_of("figures", name, self.figures): Path(folder, f"{name}.png") for name in chosen}
         paths = [Path(folder, ARRAYS), *pictures.values()]
-        canvas.check_free(paths, overwrite)
+        check_free(paths, overwrite)
         if pictures:
             canvas.require_matplotlib()
         labels: dict[str, Any] = {
@@ -106,7 +107,7 @@ def _reading(model: FusionModel, output: np.ndarray) -> tuple[str, str, Callable
     """The output in words; and how to tell another output's change from it in one number, in words and as code."""
     spec = model.spec
     names = [canvas.short(name, 40) for name in output_names(spec)]
-    if model.include_top and spec.task == "classification":
+    if model.include_top and task_of(spec).exclusive:
         best = int(output.argmax())
         measure = f"change in the probability of {names[best]}"
         return f"{names[best]}, with probability {output[best]:.2f}", measure, lambda x: float(x[best] - output[best])

@@ -12,9 +12,9 @@ from keras_mmfusion.exporting.formats import Format
 from keras_mmfusion.exporting.interface import Arrays, Interface, interface_of
 from keras_mmfusion.exporting.probes import TOLERANCES, Probe
 from keras_mmfusion.exporting.streaming import Stepper, run_steps
+from keras_mmfusion.inference.runners import Runner, set_runner
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.inference import Runner, set_runner
 
 _MESSAGE_LIMIT = 1500
 

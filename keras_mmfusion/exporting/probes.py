@@ -9,9 +9,10 @@ import keras
 import numpy as np
 
 from keras_mmfusion.exporting.interface import Arrays
+from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.spec import mask_key
+from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.inference import runner
 
 TOLERANCES = {None: 1e-4, "float16": 2e-2, "int8": 2e-1}
 
@@ -90,7 +91,7 @@ def _unit(model: FusionModel, output: np.ndarray) -> np.ndarray:
     scale: Any = 1.0
     if not model.include_top:
         return np.maximum(np.abs(output).max(), scale)
-    if model.spec.is_regression:
+    if task_of(model.spec).has_units:
         centre, scale = model.head.target_mean.numpy(), model.head.target_scale.numpy()
     spread = np.abs(np.where(output == 0, 0, output - centre))  # outputs for each step are 0 in the padding
     return np.maximum(spread.reshape(-1, output.shape[-1]).max(axis=0), scale)

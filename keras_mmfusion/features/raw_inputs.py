@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from keras_mmfusion.data.names import brief
+from keras_mmfusion.features.configs import from_config
 from keras_mmfusion.features.extractor import Extractor, listed, real_steps
 from keras_mmfusion.features.media import as_clip
-from keras_mmfusion.features.recipes import from_config
 from keras_mmfusion.spec import Spec, mask_key
 
 

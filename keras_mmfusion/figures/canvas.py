@@ -1,14 +1,13 @@
 """What all figures share: the style, the axes' labels, and saving."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from keras_mmfusion.files import atomic_write
+from keras_mmfusion.files import atomic_write, check_free
 
 INSTALL = 'pip install ".[plots]"'
 _STYLE = {
@@ -49,11 +48,6 @@ def check_destination(path: Path, overwrite: bool) -> None:
     if _format(path) not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"'{path}' does not name a picture. End it in .png, .svg or .pdf.")
     check_free([path], overwrite)
-
-
-def check_free(paths: Sequence[Path], overwrite: bool) -> None:
-    if not overwrite and (taken := next((path for path in paths if os.path.lexists(path)), None)):
-        raise FileExistsError(f"'{taken}' exists. Pass overwrite=True, or --overwrite, to replace it.")
 
 
 def _format(path: Path) -> str:

@@ -60,7 +60,7 @@ def check_sequence(layer: keras.Layer, name: str, shape: Shape) -> None:
         )
 
 
-class MapLayer(keras.layers.Layer):
+class AffineWeightsLayer(keras.layers.Layer):
     """A layer whose weights are named kernel and bias pairs, and whose arguments are its attributes."""
 
     def __init__(self, **kwargs: Any) -> None:

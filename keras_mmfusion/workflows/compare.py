@@ -11,15 +11,15 @@ import keras
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.workflows.comparison import Comparison, Contestant
-from keras_mmfusion.workflows.devices import choose_devices
-from keras_mmfusion.workflows.reports import write_text
-from keras_mmfusion.workflows.run_folder import check_claim, write_json
-from keras_mmfusion.workflows.runs import Runner, choose_metric, choose_runner, reason_for
-from keras_mmfusion.workflows.train import as_dataset
-from keras_mmfusion.zoo.candidates import RefusalError, model_names, share_out, try_build
+from keras_mmfusion.data.loading import as_dataset
+from keras_mmfusion.training.devices import choose_devices
+from keras_mmfusion.training.run_folder import check_claim, write_json
+from keras_mmfusion.tuning.candidates import RefusalError, model_names, share_out, try_build
+from keras_mmfusion.tuning.comparison import Comparison, Contestant
+from keras_mmfusion.tuning.reports import write_text
+from keras_mmfusion.tuning.search_space import require_tune_extra
+from keras_mmfusion.tuning.trials import Runner, choose_metric, choose_runner, reason_for
 from keras_mmfusion.zoo.registry import list_models
-from keras_mmfusion.zoo.search import require_tune_extra
 
 BASELINE = "single_stream"
 _OUTPUTS = _TABLE, _PLOT = "comparison.txt", "comparison.png"

@@ -12,7 +12,8 @@ from keras_mmfusion.explaining.influence import influence
 from keras_mmfusion.explaining.internals import internals
 from keras_mmfusion.explaining.sample import Words, as_batch, make_sample, pick
 from keras_mmfusion.features import Clip, model_inputs
-from keras_mmfusion.workflows.predict import predict, read_streams, require_zoo_model
+from keras_mmfusion.inference.outputs import read_streams, require_zoo_model
+from keras_mmfusion.workflows.predict import predict
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 

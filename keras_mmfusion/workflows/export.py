@@ -15,8 +15,8 @@ from keras_mmfusion.exporting import formats
 from keras_mmfusion.exporting.conversion import Job, convert, copy_of, portable_copy, size_of
 from keras_mmfusion.exporting.probes import TOLERANCES, make_probes
 from keras_mmfusion.exporting.streaming import check_streamable
+from keras_mmfusion.inference.outputs import require_zoo_model
 from keras_mmfusion.workflows.evaluate import evaluate
-from keras_mmfusion.workflows.predict import require_zoo_model
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 

@@ -1,28 +1,12 @@
 """Trains a zoo model with its tested recipe."""
 
 import os
-import platform
-import sys
-from dataclasses import asdict
-from functools import partial
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-import keras
-import numpy as np
-
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.data.loading import load
-from keras_mmfusion.version import __version__
-from keras_mmfusion.workflows.devices import choose_devices
-from keras_mmfusion.workflows.run_folder import RunFolder, as_json
-from keras_mmfusion.zoo.encoders.recipe import reseeding
-from keras_mmfusion.zoo.encoders.state import summaries
+from keras_mmfusion.data.loading import as_dataset
+from keras_mmfusion.training.run import train_model
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.registry import Recipe
-from keras_mmfusion.zoo.supervisor import Supervisor
-from keras_mmfusion.zoo.training import build_for_training, recipe_for
 
 
 def train(
@@ -56,76 +40,11 @@ def train(
             unless `weights` brings its own. `encoders` are copied, so yours stay as they are; the trained ones are
             the result's `backbones`.
     """
-    stated = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "patience": patience}
-    data = as_dataset(data)
-    recipe = recipe_for(name, data, stated | builder_options)
-    options = {**asdict(recipe), **builder_options}
-    if devices != 1 and options.get("encoders") and keras.backend.backend() == "torch":
-        raise ValueError("On torch, a model with `encoders` trains on one device. For several, use JAX or TensorFlow.")
-    engine = choose_devices(devices)
-    verbose = 0 if engine.rank else (1 if sys.stdout.isatty() else 2) if verbose is None else verbose
-
-    def say(message: str) -> None:
-        if verbose:
-            print(message, flush=True)
-
-    batches = data.train.batches(recipe.batch_size, seed=seed)
-    validation = data.valid.batches(recipe.batch_size)
-    model = build_for_training(name, data, seed, options)
-    engine.check(model, batches)
-    record = _record(name, model, recipe, seed, data)
-    folder = None if directory is None else RunFolder(Path(directory), writes=engine.rank == 0)
-    if folder:
-        folder.claim(record)
-        if folder.model.exists():
-            say(f"This run has finished already: loading '{folder.model}'.")
-            return keras.saving.load_model(folder.model)
-
-    where = keras.backend.backend() + (f" ({devices} devices)" if devices > 1 else "")
-    say(f"Training {name} ({model.count_params():,} parameters) with {where} on {data}.")
-    if "strides" not in builder_options and not model.transfer and max(model.strides) > 1:
-        strides = dict(zip(model.spec.streams, model.strides, strict=True))
-        say(f"The streams are long, so the strides are {strides}. Set strides=1 to keep every step.")
-    shared, shared_validation = engine.batches(model, batches), engine.batches(model, validation)
-    again = partial(train, name, data, seed=seed, directory=directory, devices=devices, **options)
-    with engine.training(model, again) as trained:
-        supervisor = Supervisor(trained, recipe, data.spec.task, len(data.valid), folder, say)
-        callbacks = [*engine.callbacks(trained), *([reseeding(seed, engine.rank)] if model.front else [])]
-        supervisor.run(shared, callbacks, validation_data=shared_validation, verbose=verbose)
-    say(f"Keeping epoch {supervisor.best_epoch} of {len(supervisor.history)}, the best on the validation split.")
-    record |= {"devices": engine.count, "best_epoch": supervisor.best_epoch, "history": supervisor.history}
-    model.training_record = record
-    if folder:
-        folder.finish(model, record)
-    engine.wait_for_all()
-    return model
-
-
-def as_dataset(data: Any) -> Dataset:
-    data = load(data) if isinstance(data, str | os.PathLike) else data
-    if not isinstance(data, Dataset):
-        raise ValueError(f"Give a Dataset, from `mmf.data.from_arrays` or `load`, not a {type(data).__name__}.")
-    return data
-
-
-def _record(name: str, model: FusionModel, recipe: Recipe, seed: int, data: Dataset) -> dict[str, Any]:
-    backend = keras.backend.backend()
-    options = {key: value for key, value in model.get_config().items() if key not in ("name", "training_record")}
-    if model.front:
-        shares = {key: getattr(model.optimizer, key) for key in ("encoder_share", "lora_share")}
-        options |= {"encoders": summaries(model.backbones), **shares}
-    if model.transfer:
-        options["weights"] = model.transfer.sha256
-    accumulation = {"gradient_accumulation_steps": model.optimizer.gradient_accumulation_steps}
-    record = {
-        "settings": {"model": name, "seed": seed, "backend": backend, **asdict(recipe), **accumulation, **options},
-        "data_hash": data.fingerprint(),
-        "versions": {
-            "keras_mmfusion": __version__,
-            "keras": keras.__version__,
-            backend: import_module(backend).__version__,
-            "numpy": np.__version__,
-            "python": platform.python_version(),
-        },
+    stated: dict[str, Any] = {
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "patience": patience,
     }
-    return as_json(record)
+    place: dict[str, Any] = {"directory": directory, "devices": devices, "verbose": verbose}
+    return train_model(name, as_dataset(data), seed=seed, **place, **stated, **builder_options)

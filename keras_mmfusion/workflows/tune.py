@@ -14,16 +14,16 @@ import keras
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.workflows.devices import choose_devices
-from keras_mmfusion.workflows.run_folder import as_json, check_claim, write_json
-from keras_mmfusion.workflows.runs import choose_metric, choose_runner, sign_of
-from keras_mmfusion.workflows.train import as_dataset
+from keras_mmfusion.data.loading import as_dataset
+from keras_mmfusion.training.devices import choose_devices
+from keras_mmfusion.training.recipe import DEFAULTS_VERSION
+from keras_mmfusion.training.run_folder import as_json, check_claim, write_json
+from keras_mmfusion.tuning.search_space import require_tune_extra, search_space
+from keras_mmfusion.tuning.trials import choose_metric, choose_runner, sign_of
 from keras_mmfusion.zoo.encoders.state import summaries
-from keras_mmfusion.zoo.search import require_tune_extra, search_space
-from keras_mmfusion.zoo.training import DEFAULTS_VERSION
 
 if TYPE_CHECKING:
-    from keras_mmfusion.workflows.search_result import Search
+    from keras_mmfusion.tuning.search_result import Search
 
 METHODS = ("random", "bayesian", "hyperband")
 
@@ -63,8 +63,8 @@ def tune(
     require_tune_extra("Tuning", "keras_tuner", "matplotlib", *(("scipy", "sklearn") if bayesian else ()))
     import keras_tuner
 
-    from keras_mmfusion.workflows.search_result import OUTPUTS, Search
-    from keras_mmfusion.workflows.tuner import PROJECT, Tuner, make_oracle
+    from keras_mmfusion.tuning.search_result import OUTPUTS, Search
+    from keras_mmfusion.tuning.tuner import PROJECT, Tuner, make_oracle
 
     if directory is None and "KERASTUNER_ORACLE_IP" in os.environ:
         raise ValueError("A search with a chief and workers needs a `directory` that they all share.")

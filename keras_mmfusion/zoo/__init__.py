@@ -9,7 +9,6 @@ from keras_mmfusion.zoo.models.mfn import mfn
 from keras_mmfusion.zoo.models.mult import mult
 from keras_mmfusion.zoo.presets import list_presets
 from keras_mmfusion.zoo.registry import list_models, lookup
-from keras_mmfusion.zoo.search import search_space
 
 __all__ = ["FusionModel", "gramformer", "list_models", "list_presets", "mfn", "mult", "search_space"]
 

@@ -7,15 +7,13 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeVar
 
-import keras
-
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.layers.base import constructor_arguments
 from keras_mmfusion.spec import Spec
+from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo import transfer
-from keras_mmfusion.zoo.encoders.recipe import adam, with_input_widths
+from keras_mmfusion.zoo.encoders.fine_tuning import adam, with_input_widths
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.guarded_model import LOSSES
 from keras_mmfusion.zoo.presets import Weights, read_preset
 
 Data = Dataset | Mapping[str, int] | None
@@ -78,8 +76,8 @@ def build(
             global_clipnorm=_CLIP_NORM,
             gradient_accumulation_steps=None if gradient_accumulation_steps == 1 else gradient_accumulation_steps,
         )
-        task = model.spec.task
-        model.compile(optimizer, LOSSES[task], metrics=_metrics(task), jit_compile=model.default_jit_compile())
+        task = task_of(model.spec)
+        model.compile(optimizer, task.loss, metrics=task.keras_metrics(), jit_compile=model.default_jit_compile())
     return model
 
 
@@ -103,9 +101,3 @@ def _spec_for(data: Data, stated: dict[str, Any], usual: Spec) -> Spec:
     if data is not None and dict(data) != usual.streams:
         usual = replace(usual, streams=dict(data), aligned=False, lengths=None, feature_names={}, extractors={})
     return replace(usual, **stated)
-
-
-def _metrics(task: str) -> list[keras.Metric]:
-    if task == "classification":
-        return [keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
-    return [keras.metrics.BinaryAccuracy(name="accuracy")] if task == "multilabel" else []

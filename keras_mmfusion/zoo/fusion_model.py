@@ -10,15 +10,16 @@ from keras import ops
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.layers.base import constructor_arguments
+from keras_mmfusion.layers.inner.alignment import DEFAULT_MAX_STEPS, CTCAligner
+from keras_mmfusion.layers.inner.head import Head
+from keras_mmfusion.layers.inner.stem import Stem
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask
 from keras_mmfusion.ops.timing import resample
 from keras_mmfusion.spec import Spec
-from keras_mmfusion.zoo.alignment import DEFAULT_MAX_STEPS, CTCAligner
-from keras_mmfusion.zoo.encoders.front import Encoders, Front, Saved
+from keras_mmfusion.tasks import task_of
+from keras_mmfusion.zoo.encoders.stream_encoders import Encoders, Saved, StreamEncoders
 from keras_mmfusion.zoo.guarded_model import GuardedModel
-from keras_mmfusion.zoo.head import Head
 from keras_mmfusion.zoo.memory import check_fits
-from keras_mmfusion.zoo.stem import Stem
 
 FORMAT_VERSION = 1
 PerStream = int | Mapping[str, int] | Sequence[int]
@@ -88,8 +89,9 @@ class FusionModel(GuardedModel):
         super().__init__(**{**kwargs, "autocast": False})
         if len(spec.streams) < self.fewest_streams:
             raise ValueError(f"{type(self).__name__} fuses two or more streams, but got {list(spec.streams)}.")
+        task_of(spec)
         self.spec = spec
-        self.front = None if encoders in (None, {}) else Front(spec, encoders, name="front")
+        self.front = None if encoders in (None, {}) else StreamEncoders(spec, encoders, name="front")
         encoded = self.front.encoded_spec if self.front else spec
         self.kernel_size = spec.per_stream("kernel_size", kernel_size)
         self.strides = self.auto_strides(encoded) if strides == "auto" else spec.per_stream("strides", strides)
@@ -110,7 +112,7 @@ class FusionModel(GuardedModel):
         self.balance = checks.flag("balance", balance)
         self.stream_dropout = checks.rate("stream_dropout", stream_dropout)
         if offset_noise is None:
-            offset_noise = 0.0 if spec.is_regression else self.usual_offset_noise
+            offset_noise = 0.0 if task_of(spec).has_units else self.usual_offset_noise
         self.offset_noise = checks.non_negative("offset_noise", offset_noise)
         self.include_top = checks.flag("include_top", include_top)
         self.padding_is_data = checks.flag("padding_is_data", padding_is_data)
@@ -183,7 +185,7 @@ class FusionModel(GuardedModel):
     def add_auxiliary_loss(self, per_sample: Tensor) -> None:
         """Adds a loss [batch] in training. It keeps its share of the total whatever the units of the targets."""
         loss = ops.mean(ops.cast(per_sample, "float32"))
-        if self.include_top and self.spec.is_regression:
+        if self.include_top and task_of(self.spec).has_units:
             loss = loss * ops.mean(self.head.target_scale.value)
         self.add_loss(loss)
 
@@ -236,7 +238,7 @@ class FusionModel(GuardedModel):
         else:
             self.stem.adapt(split.streams)
         if self.include_top:
-            self.head.adapt(split)
+            self.head.adapt(split.target_rows())
 
     def check_memory(self, batch_size: int, lengths: Mapping[str, int]) -> None:
         lengths = self.front.lengths(lengths) if self.front else lengths

@@ -10,21 +10,14 @@ import numpy as np
 from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.data.dataset import Dataset, Split
 from keras_mmfusion.spec import Spec
-from keras_mmfusion.zoo.encoders.front import Front
-
-# Labels are checked only under these losses: a user's own may take labels of another form.
-LOSSES = {
-    "regression": "mean_absolute_error",
-    "sequence_regression": "mean_absolute_error",
-    "classification": "sparse_categorical_crossentropy",
-    "multilabel": "binary_crossentropy",
-}
+from keras_mmfusion.tasks import task_of
+from keras_mmfusion.zoo.encoders.stream_encoders import StreamEncoders
 
 
 class GuardedModel(keras.Model):
     spec: Spec
     padding_is_data: bool
-    front: Front | None
+    front: StreamEncoders | None
 
     def check_shapes(self, inputs: Any) -> Any:
         """Returns the inputs, with every stream as [batch, steps, features]."""
@@ -47,7 +40,7 @@ class GuardedModel(keras.Model):
             self.front.check_streams(split.streams)
         if not labels:
             return
-        fewer_classes = ours.task == "classification" and theirs.num_outputs < ours.num_outputs
+        fewer_classes = task_of(ours).exclusive and theirs.num_outputs < ours.num_outputs
         if ours.task != theirs.task or not (ours.num_outputs == theirs.num_outputs or fewer_classes):
             raise ValueError(
                 f"The model is for {ours.task} with {ours.num_outputs} outputs, but the labels are out of its "
@@ -81,8 +74,10 @@ class GuardedModel(keras.Model):
             x = self.check_shapes(x)
             if self.front:
                 self.front.check_values(x)
-        if hasattr(y, "shape") and self.compiled and self.loss == LOSSES[self.spec.task]:
-            self.spec.check_labels(keras.ops.convert_to_numpy(y) if keras.ops.is_tensor(y) else np.asarray(y))
+        task = task_of(self.spec)
+        # A user's own loss may take labels of another form.
+        if hasattr(y, "shape") and self.compiled and self.loss == task.loss:
+            task.check_labels(self.spec, keras.ops.convert_to_numpy(y) if keras.ops.is_tensor(y) else np.asarray(y))
 
     @contextmanager
     def _keeping_weights(self) -> Iterator[None]:

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
+from keras_mmfusion.layers.inner.projection import Projection
 from keras_mmfusion.layers.transformer_base import side_by_side
 from keras_mmfusion.ops.masks import Stream, Tensor
 from keras_mmfusion.ops.packed import pack
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
-from keras_mmfusion.zoo.projection import Projection
 from keras_mmfusion.zoo.registry import Choices
 
 CHOICES: Choices = {

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> Result:
     from keras_mmfusion.files import atomic_write
-    from keras_mmfusion.workflows.predict import output_names
+    from keras_mmfusion.inference.outputs import output_names
 
     if not arguments.inputs and not arguments.text:
         raise ValueError("Give a dataset, sound or video files, or --text.")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
-from keras_mmfusion.workflows.comparison import Comparison, Contestant
-from keras_mmfusion.zoo.supervisor import Supervisor
+from keras_mmfusion.training.callback import RecipeCallback
+from keras_mmfusion.tuning.comparison import Comparison, Contestant
 from mmfusion_cli.main import main
 from tests.helpers import normal
 from tests.workflows.pooled import uneven_data
@@ -32,7 +32,7 @@ def test_models_and_baselines_are_ranked_and_resumed(tmp_path, monkeypatch):
     assert (tmp_path / "comparison.txt").read_text() == f"{found}\n"
     assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
 
-    monkeypatch.delattr(Supervisor, "run")  # nothing may train again
+    monkeypatch.delattr(RecipeCallback, "run")  # nothing may train again
     assert mmf.compare(data, "pooled", seeds=[4, 7], directory=tmp_path, **SMALL).rows == found.rows
     with pytest.raises(FileExistsError, match="a comparison that differs in data"):
         mmf.compare(uneven_data(), "pooled", directory=tmp_path, **SMALL)

@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_mmfusion as mmf
-from keras_mmfusion.workflows.children import _Pickler
-from keras_mmfusion.workflows.replicas import EvenBatches
-from keras_mmfusion.zoo.supervisor import Supervisor
+from keras_mmfusion.training.callback import RecipeCallback
+from keras_mmfusion.training.children import _Pickler
+from keras_mmfusion.training.replicas import EvenBatches
 from tests.helpers import BACKEND, apart, close, normal, python, small_options, toy_data
 from tests.workflows.pooled import NO_NOISE, PRELUDE, outcome, uneven_data
 
@@ -25,8 +25,8 @@ needs_ddp = pytest.mark.skipif(not hasattr(keras.Model, "_initialize_ddp"), reas
 PENALTIES = (0.0, 0.3)
 # A new process, because a backend splits its CPU only as it starts.
 ON_TWO_DEVICES = f"""{PRELUDE}
-from keras_mmfusion.workflows.devices import choose_devices
-from keras_mmfusion.zoo.training import build_for_training
+from keras_mmfusion.training.devices import choose_devices
+from keras_mmfusion.training.recipe import build_for_training
 runs = [
     mmf.train("pooled", uneven_data(), devices=2, directory=f"{{sys.argv[1]}}/{{penalty}}", penalty=penalty, **NO_NOISE)
     for penalty in {PENALTIES}
@@ -99,7 +99,7 @@ def test_torch_starts_its_own_processes_and_resumes_a_run_of_one_device(tmp_path
     data = step_targets()
     straight = mmf.train("mfn", data, **settings)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Supervisor, "on_train_batch_end", lambda self, *_, **__: 1 / (1 - len(self.history)))
+        patch.setattr(RecipeCallback, "on_train_batch_end", lambda self, *_, **__: 1 / (1 - len(self.history)))
         mmf.train("mfn", data, directory=tmp_path, **settings)
     shared = mmf.train("mfn", data, directory=tmp_path, devices=2, **settings)
     close(outcome(shared), outcome(straight), 1e-3)
@@ -110,7 +110,7 @@ def test_torch_starts_its_own_processes_and_resumes_a_run_of_one_device(tmp_path
 
 @needs_ddp
 def test_a_process_that_dies_is_reported_and_not_waited_for(monkeypatch):
-    from keras_mmfusion.workflows.process_group import process_group
+    from keras_mmfusion.training.process_group import process_group
 
     dying = [sys.executable, "-c", "raise SystemExit('No memory left')"]
     start = subprocess.Popen

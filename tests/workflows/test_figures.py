@@ -7,7 +7,7 @@ import keras_mmfusion as mmf
 from keras_mmfusion import explain
 from keras_mmfusion.figures import canvas, scores
 from keras_mmfusion.figures.curves import learning_curves
-from keras_mmfusion.workflows import run_folder
+from keras_mmfusion.training import run_folder
 from mmfusion_cli.main import main
 from tests.helpers import normal, small, small_options, toy_data
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
-from keras_mmfusion.zoo.inference import RECORD_AFTER
+from keras_mmfusion.inference.runners import RECORD_AFTER
 from tests.helpers import WIDTHS, apart, close, normal, randomize, small, toy_data
 
 

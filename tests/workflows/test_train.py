@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
+from keras_mmfusion.training.callback import RecipeCallback
+from keras_mmfusion.training.recipe import recipe_for
 from keras_mmfusion.zoo.registry import Recipe
-from keras_mmfusion.zoo.supervisor import Supervisor
-from keras_mmfusion.zoo.training import recipe_for
 from tests.helpers import BACKEND, close, normal, python, small, small_options, toy_data
 
 SETTINGS = {"epochs": 4, "batch_size": 16, "seed": 5, "verbose": 0, **small_options("gramformer")}
 KILLED_IN_EPOCH_3 = f"""
 import os, signal, sys
 from tests.helpers import mmf, toy_data
-from keras_mmfusion.zoo.supervisor import Supervisor
-Supervisor.on_train_batch_end = lambda self, *_, **__: len(self.history) == 2 and os.kill(os.getpid(), signal.SIGKILL)
+from keras_mmfusion.training.callback import RecipeCallback
+RecipeCallback.on_train_batch_end = lambda self, *_, **__: len(self.history) == 2 and signal.raise_signal(9)
 mmf.train("gramformer", toy_data(), directory=sys.argv[1], **{SETTINGS})
 """
 
@@ -84,11 +84,11 @@ def test_training_stops_early_with_the_best_weights_and_strides_long_streams(cap
 @pytest.mark.one_backend
 def test_the_latest_accuracy_within_a_standard_error_of_the_best_wins():
     data = toy_data()
-    supervisor = Supervisor(small("mfn", data), Recipe(patience=2), data.spec.task, 100, None, print)
-    supervisor.history = [{"val_accuracy": value} for value in (0.7, 0.9, 0.8, 0.88, 0.86)]
-    assert (supervisor.best_epoch, supervisor.done) == (4, False)
-    supervisor.history.append({"val_accuracy": 0.85})
-    assert (supervisor.best_epoch, supervisor.done) == (4, True)
+    callback = RecipeCallback(small("mfn", data), Recipe(patience=2), data.spec.task, 100, None, print)
+    callback.history = [{"val_accuracy": value} for value in (0.7, 0.9, 0.8, 0.88, 0.86)]
+    assert (callback.best_epoch, callback.done) == (4, False)
+    callback.history.append({"val_accuracy": 0.85})
+    assert (callback.best_epoch, callback.done) == (4, True)
 
 
 @pytest.mark.one_backend

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
-from keras_mmfusion.workflows import runs
+from keras_mmfusion.tuning import trials as runs
 from mmfusion_cli.main import main
 from tests.helpers import BACKEND, close, python, toy_data
 from tests.workflows.pooled import PRELUDE, outcome, uneven_data
@@ -74,10 +74,10 @@ def test_hyperband_promotes_the_best_short_trials_within_the_budget():
 
 @one_backend
 def test_a_killed_search_resumes_to_the_same_trials_and_refuses_other_data(tmp_path, capsys):
-    script = f"""{PRELUDE}from keras_mmfusion.zoo.supervisor import Supervisor
+    script = f"""{PRELUDE}from keras_mmfusion.training.callback import RecipeCallback
 def die(self, *_, **__):
     if self.folder.model.parent.name == "3" and self.history: os.kill(os.getpid(), signal.SIGKILL)
-Supervisor.on_train_batch_end = die
+RecipeCallback.on_train_batch_end = die
 mmf.tune("pooled", uneven_data(), max_trials=5, method="bayesian", directory=sys.argv[1])"""
     killed = python("-c", script, tmp_path)
     assert killed.returncode == -signal.SIGKILL, killed.stderr

@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 import keras_mmfusion as mmf
-from keras_mmfusion.workflows.run_folder import RunFolder
+from keras_mmfusion.training.run_folder import RunFolder
 from keras_mmfusion.zoo.encoders.optimizer import FineTuningAdam
 from tests.helpers import BACKEND, apart, close, normal, randomize, scatter, small, small_options
 

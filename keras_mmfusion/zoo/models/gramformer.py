@@ -5,6 +5,7 @@ from typing import Any
 from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.base import serializable
+from keras_mmfusion.layers.inner.projection import Projection
 from keras_mmfusion.layers.transformer_base import POOLINGS, side_by_side
 from keras_mmfusion.layers.volumetric_transformer import VolumetricTransformer
 from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step
@@ -13,7 +14,6 @@ from keras_mmfusion.ops.packed import pack
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.projection import Projection
 from keras_mmfusion.zoo.registry import Choices, Recipe, register
 
 

@@ -9,6 +9,7 @@ from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.base import serializable
 from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
+from keras_mmfusion.layers.inner.projection import Projection
 from keras_mmfusion.layers.transformer_base import POOLINGS, select_groups, side_by_side
 from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step
 from keras_mmfusion.ops.notes import Seen, by_block, note, step_axis, watch
@@ -16,7 +17,6 @@ from keras_mmfusion.ops.packed import Packed, pack, select
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
-from keras_mmfusion.zoo.projection import Projection
 from keras_mmfusion.zoo.registry import Choices, Recipe, register
 
 # Padding is cheaper than a separate set of operations: always up to the first number of extra steps, and up to the

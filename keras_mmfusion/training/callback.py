@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
-from keras_mmfusion.zoo.encoders.recipe import changing
+from keras_mmfusion.zoo.encoders.fine_tuning import changing
 from keras_mmfusion.zoo.registry import Recipe
 
 # The share of the newest epoch in the running average of the weights.
@@ -21,7 +21,7 @@ class Checkpoints(Protocol):
     def load_checkpoint(self) -> tuple[list[Any], list[list[np.ndarray]]] | None: ...
 
 
-class Supervisor(keras.callbacks.Callback):
+class RecipeCallback(keras.callbacks.Callback):
     """Keras's own callbacks forget their patience, best weights and dropout seeds when a run is resumed."""
 
     def __init__(

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.batches import Batches
-from keras_mmfusion.workflows.replicas import EvenBatches, Replica, adds_losses
+from keras_mmfusion.training.replicas import EvenBatches, Replica, adds_losses
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 # Between the replicas' dropout seeds. torch adds the count of draws to a seed, so they must be far apart.
@@ -175,7 +175,7 @@ class _Torch(_Several):
 
     @contextmanager
     def replicated(self, model: FusionModel, again: Callable[[], Any]) -> Iterator[Replica]:
-        from keras_mmfusion.workflows.process_group import process_group
+        from keras_mmfusion.training.process_group import process_group
 
         with nullcontext() if self.launched else process_group(self.count, again):
             yield Replica(model)

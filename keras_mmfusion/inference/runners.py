@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mmfusion.zoo.encoders.front import Front
+from keras_mmfusion.zoo.encoders.stream_encoders import StreamEncoders
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 Runner = Callable[[dict[str, np.ndarray]], np.ndarray]
@@ -39,7 +39,7 @@ def set_runner(model: FusionModel, run: Runner) -> None:
     model._runner = run
 
 
-def _checking(front: Front, run: Runner) -> Runner:
+def _checking(front: StreamEncoders, run: Runner) -> Runner:
     def checked(batch: dict[str, np.ndarray]) -> np.ndarray:
         front.check_values(batch)
         return run(batch)

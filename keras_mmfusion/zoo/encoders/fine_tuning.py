@@ -12,9 +12,9 @@ import numpy as np
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.encoders import state
 from keras_mmfusion.zoo.encoders.encoder import Encoder
-from keras_mmfusion.zoo.encoders.front import check_encoders
 from keras_mmfusion.zoo.encoders.optimizer import FineTuningAdam, in_encoder
 from keras_mmfusion.zoo.encoders.signature import Signature
+from keras_mmfusion.zoo.encoders.stream_encoders import check_encoders
 from keras_mmfusion.zoo.registry import Recipe
 
 ENCODER_RATE = 3e-5

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.workflows.reports import figure, text_table
-from keras_mmfusion.workflows.runs import sign_of
+from keras_mmfusion.tuning.reports import figure, text_table
+from keras_mmfusion.tuning.trials import sign_of
 
 # Fewer seeds than this say too little of their own spread to judge a gain by.
 _ENOUGH_SEEDS = 3

@@ -12,9 +12,9 @@ import numpy as np
 from keras_tuner.engine.trial import Trial
 
 from keras_mmfusion.files import atomic_write
-from keras_mmfusion.workflows.reports import describe, figure, text_table, write_text
-from keras_mmfusion.workflows.runs import sign_of
-from keras_mmfusion.workflows.tuner import Tuner
+from keras_mmfusion.tuning.reports import describe, figure, text_table, write_text
+from keras_mmfusion.tuning.trials import sign_of
+from keras_mmfusion.tuning.tuner import Tuner
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 OUTPUTS = _TABLE, _PLOT, _MODEL = "trials.txt", "trials.png", "model.keras"

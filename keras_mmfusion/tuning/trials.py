@@ -10,12 +10,12 @@ import keras
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.workflows.children import Child, can_import
-from keras_mmfusion.workflows.evaluate import evaluate
-from keras_mmfusion.workflows.train import train
+from keras_mmfusion.inference.scoring import score
+from keras_mmfusion.tasks import task_of
+from keras_mmfusion.training.children import Child, can_import
+from keras_mmfusion.training.run import train_model
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
-_USUAL_METRICS = {"classification": "accuracy", "multilabel": "f1_macro"}
 _ERRORS = ("mae", "mse", "rmse")
 Runner = Callable[..., dict[str, Any]]
 
@@ -23,8 +23,8 @@ Runner = Callable[..., dict[str, Any]]
 def choose_metric(argument: str, metric: str | None, data: Dataset, model: Callable[[], FusionModel]) -> str:
     """A metric of `evaluate`. Losses would not do: some models add their own. `model()` builds any model."""
     if metric is None:
-        return _USUAL_METRICS.get(data.spec.task, "mae")
-    known = [name for name in evaluate(model(), data.valid) if not name.startswith("baseline")]
+        return task_of(data.spec).objective
+    known = [name for name in score(model(), data.valid).scores if not name.startswith("baseline")]
     return checks.one_of(argument, str(metric).removeprefix("val_"), known)
 
 
@@ -64,9 +64,9 @@ def choose_runner() -> Runner:
 
 def _run(name: str, data: Dataset, settings: dict[str, Any]) -> dict[str, Any]:
     """Trains a model. Returns its metrics on `valid` and any `test` split, and its cost."""
-    model = train(name, data, verbose=0, **settings)
+    model = train_model(name, data, verbose=0, **settings)
     history = (model.training_record or {})["history"]
-    scores = {split: evaluate(model, data[split]) for split in ("valid", "test") if len(data[split])}
+    scores = {split: score(model, data[split]).scores for split in ("valid", "test") if len(data[split])}
     seconds = round(sum(epoch["seconds"] for epoch in history), 2)
     return {**scores, "parameters": model.count_params(), "epochs": len(history), "seconds": seconds}
 

@@ -14,11 +14,11 @@ from keras_tuner.src.engine.tuner_utils import SaveBestEpoch
 
 from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.data.dataset import Dataset, Split
-from keras_mmfusion.zoo.candidates import RefusalError, arguments_of, model_names, share_out, try_build
+from keras_mmfusion.training.callback import RecipeCallback
+from keras_mmfusion.training.recipe import RECIPE_OPTIONS, build_for_training, recipe_for
+from keras_mmfusion.tuning.candidates import RefusalError, arguments_of, model_names, share_out, try_build
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.registry import Recipe, lookup
-from keras_mmfusion.zoo.supervisor import Supervisor
-from keras_mmfusion.zoo.training import RECIPE_OPTIONS, build_for_training, recipe_for
 
 
 @dataclass(frozen=True)
@@ -178,12 +178,12 @@ class SearchSpace(keras_tuner.HyperModel):
         # The tuner's checkpoint would pick an epoch by its own rule, so it is shown only the recipe's pick.
         callbacks = kwargs.pop("callbacks", None) or []
         savers = [callback for callback in callbacks if isinstance(callback, SaveBestEpoch)]
-        supervisor = Supervisor(model, recipe, model.spec.task, size, None, warnings.warn)
-        supervisor.run(x, [each for each in callbacks if each not in savers], validation_data=validation, **kwargs)
-        logs = supervisor.history[supervisor.best_epoch - 1]
+        callback = RecipeCallback(model, recipe, model.spec.task, size, None, warnings.warn)
+        callback.run(x, [each for each in callbacks if each not in savers], validation_data=validation, **kwargs)
+        logs = callback.history[callback.best_epoch - 1]
         for saver in savers:
             saver.set_model(model)
-            saver.on_epoch_end(supervisor.best_epoch - 1, logs)
+            saver.on_epoch_end(callback.best_epoch - 1, logs)
         self._executions[hp] = self._executions.get(hp, 0) + 1
         return logs
 

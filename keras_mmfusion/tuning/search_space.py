@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from keras_mmfusion.data.dataset import Dataset
 
 if TYPE_CHECKING:
-    from keras_mmfusion.zoo.hypermodel import SearchSpace
+    from keras_mmfusion.tuning.hypermodel import SearchSpace
 
 
 def require_tune_extra(purpose: str, *modules: str) -> None:
@@ -34,6 +34,6 @@ def search_space(
         **options: Options of `mmf.train` that are the same in every trial, and so are not searched.
     """
     require_tune_extra("A search space", "keras_tuner")
-    from keras_mmfusion.zoo.hypermodel import SearchSpace
+    from keras_mmfusion.tuning.hypermodel import SearchSpace
 
     return SearchSpace(name, data, space or {}, seed, options)

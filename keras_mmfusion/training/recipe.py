@@ -8,7 +8,7 @@ import keras
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.zoo.encoders.recipe import options_for_training, recipe_with_encoders
+from keras_mmfusion.zoo.encoders.fine_tuning import options_for_training, recipe_with_encoders
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.registry import Recipe, lookup
 

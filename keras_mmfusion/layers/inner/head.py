@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from keras import ops
 
-from keras_mmfusion.data.dataset import Split
-from keras_mmfusion.layers.base import MapLayer, dense
+from keras_mmfusion.layers.base import AffineWeightsLayer, dense
+from keras_mmfusion.layers.inner.stem import safe_scale
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.spec import Spec
-from keras_mmfusion.zoo.stem import safe_scale
+from keras_mmfusion.tasks import task_of
 
 
-class Head(MapLayer):
+class Head(AffineWeightsLayer):
     """W_out dropout(relu(W_1 h)).
 
     With `hidden_units=None` it is MulT's W_out(h + W_2 dropout(relu(W_1 h))), and with 0 it is W_out dropout(h).
@@ -30,15 +31,15 @@ class Head(MapLayer):
         if hidden_units is None:
             self.add_dense("residual", width, width)
         self.add_dense("output", hidden_units or width, spec.num_outputs)
-        if self.spec.is_regression:
+        if task_of(self.spec).has_units:
             self.target_mean = self.add_statistic("target_mean", spec.num_outputs, "zeros")
             self.target_scale = self.add_statistic("target_scale", spec.num_outputs, "ones")
         self.built = True
 
-    def adapt(self, split: Split) -> None:
+    def adapt(self, targets: np.ndarray) -> None:
         """Lets the network work at unit scale, whatever the targets' units."""
-        if self.spec.is_regression:
-            targets = split.target_rows().astype("float64")
+        if task_of(self.spec).has_units:
+            targets = targets.astype("float64")
             mean = targets.mean(axis=0)
             self.target_mean.assign(mean.astype("float32"))
             self.target_scale.assign(safe_scale(mean, targets.std(axis=0)).astype("float32"))
@@ -54,6 +55,6 @@ class Head(MapLayer):
         if self.output_range is not None:
             low, high = self.output_range
             return low + (high - low) * ops.sigmoid(scores)
-        if self.spec.is_regression:
+        if task_of(self.spec).has_units:
             return scores * self.target_scale.value + self.target_mean.value
-        return ops.softmax(scores) if self.spec.task == "classification" else ops.sigmoid(scores)
+        return task_of(self.spec).activation(scores)

@@ -6,9 +6,9 @@ from typing import Any
 
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.layers.base import constructor_arguments
+from keras_mmfusion.training.recipe import build_for_training
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.registry import lookup
-from keras_mmfusion.zoo.training import build_for_training
 
 
 class RefusalError(ValueError):

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from keras_mmfusion.workflows.children import Child
+from keras_mmfusion.training.children import Child
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 

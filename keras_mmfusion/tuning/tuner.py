@@ -14,12 +14,12 @@ from keras_tuner import oracles
 from keras_tuner.engine.trial import Trial
 
 from keras_mmfusion.files import atomic_write
-from keras_mmfusion.workflows.reports import describe
-from keras_mmfusion.workflows.run_folder import write_json
-from keras_mmfusion.workflows.runs import Runner, reason_for
+from keras_mmfusion.training.recipe import recipe_for
+from keras_mmfusion.training.run_folder import write_json
+from keras_mmfusion.tuning.hypermodel import SearchSpace
+from keras_mmfusion.tuning.reports import describe
+from keras_mmfusion.tuning.trials import Runner, reason_for
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.hypermodel import SearchSpace
-from keras_mmfusion.zoo.training import recipe_for
 
 PROJECT = "trials"
 

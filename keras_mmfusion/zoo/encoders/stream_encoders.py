@@ -10,12 +10,12 @@ from keras import ops
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.ragged import Ragged
+from keras_mmfusion.layers.inner.stem import Stem
 from keras_mmfusion.ops.masks import Tensor, full_mask
 from keras_mmfusion.spec import Spec, mask_key
 from keras_mmfusion.zoo.encoders import state
 from keras_mmfusion.zoo.encoders.encoder import Encoder
 from keras_mmfusion.zoo.encoders.optimizer import mark
-from keras_mmfusion.zoo.stem import Stem
 
 Encoders = Mapping[str, keras.Layer]
 # The samples whose encoding fits the scaling, and how many of them run at once.
@@ -24,7 +24,7 @@ _BATCH = 16
 
 
 class Saved(dict[str, keras.Layer]):
-    """Encoders as `Front.to_config` recorded them, with new weights."""
+    """Encoders as `StreamEncoders.to_config` recorded them, with new weights."""
 
     def __init__(self, config: list[dict[str, Any]]) -> None:
         self.entries = {entry["stream"]: entry for entry in config}
@@ -41,7 +41,7 @@ def check_encoders(encoders: Any, spec: Spec) -> Encoders:
     return {name: encoders[name] for name in spec.streams if name in encoders}
 
 
-class Front(keras.layers.Layer):
+class StreamEncoders(keras.layers.Layer):
     """The encoders of some of a spec's streams.
 
     Attributes:

@@ -1,0 +1,1 @@
+"""Running a trained model: its outputs for a split, and their scores."""

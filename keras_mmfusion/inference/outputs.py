@@ -1,0 +1,65 @@
+"""A model's outputs for a split or for ragged streams, batched by length."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_table, prediction_batches
+from keras_mmfusion.data.dataset import Split
+from keras_mmfusion.data.ragged import Ragged
+from keras_mmfusion.data.streams import join_by_name, to_streams
+from keras_mmfusion.inference.runners import runner
+from keras_mmfusion.zoo.fusion_model import FusionModel
+
+
+def require_zoo_model(model: Any) -> FusionModel:
+    if not isinstance(model, FusionModel):
+        raise ValueError(f"Expected a model from `mmf.zoo`, `mmf.train` or `mmf.interop`, but got {model!r}.")
+    return model
+
+
+def output_names(model: FusionModel) -> list[str]:
+    count = model.spec.num_outputs if model.include_top else model.fused_width
+    return list((model.include_top and model.spec.class_names) or (f"output_{i}" for i in range(count)))
+
+
+def model_outputs(model: FusionModel, data: Any, batch_size: int) -> np.ndarray:
+    streams, uneven = read_streams(model, data)
+    lengths = length_table(streams, model.spec.aligned)
+    if isinstance(data, Split):
+        rounded = uneven and compiles_each_shape()
+    else:
+        rounded = not model.padding_is_data and not all(hasattr(value, "shape") for value in data.values())
+    run = runner(model)
+    shape = [len(lengths), model.spec.num_outputs if model.include_top else model.fused_width]
+    if model.spec.per_step:
+        shape.insert(1, data.labels.shape[1] if isinstance(data, Split) and data.spec.per_step else lengths.max())
+    results = np.zeros(shape, "float32")
+    for rows, filled, steps in prediction_batches(lengths, batch_size, rounded):
+        batch = assemble(streams, filled, steps)
+        if not uneven and not rounded:
+            batch = {name: batch[name] for name in streams}
+        outputs = run(batch)[: len(rows)]
+        if model.spec.per_step:
+            results[rows, : outputs.shape[1]] = outputs[:, : shape[1]]
+        else:
+            results[rows] = outputs
+    return results
+
+
+def read_streams(model: FusionModel, data: Any) -> tuple[dict[str, Ragged], bool]:
+    spec = model.spec
+    if isinstance(data, Split):
+        split = data.require_samples().like(spec, labels=False)
+        model.check_split(split, labels=False)
+        return split.streams, split.uneven
+    if not isinstance(data, Mapping):
+        raise ValueError(
+            f"Give a split, such as `data.test`, or a dict of streams, or a list of files, not a {type(data).__name__}."
+        )
+    spec.check_keys(data)
+    inputs, _ = join_by_name(data, spec.feature_names)
+    streams, uneven = to_streams(inputs, None, spec.aligned, spec.streams, keep_positions=spec.per_step)
+    model.check_padding(uneven)
+    return streams, uneven

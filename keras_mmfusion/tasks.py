@@ -1,0 +1,168 @@
+"""One object for each task: its labels, loss, activation, metrics and plot."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_mmfusion import checks, metrics
+from keras_mmfusion.spec import Spec
+
+
+class Task:
+    """What differs between tasks. `TASKS` holds one of each.
+
+    Attributes:
+        name: The value of `Spec.task`.
+        loss: The Keras loss of a compiled model.
+        objective: The metric by which searches and comparisons rank models.
+        output_noun: What one output is called.
+        figure: The function in `figures.scores` that draws predictions against the truth.
+        label_dtype: How a split stores the labels.
+        exclusive: Whether a sample has exactly one of the outputs, as a class index.
+        has_units: Whether targets are quantities, which the model scales.
+    """
+
+    name: str
+    loss: str
+    objective: str
+    output_noun: str
+    figure: str
+    label_dtype = "float32"
+    exclusive = False
+    has_units = False
+
+    def activation(self, scores: Any) -> Any:
+        return scores
+
+    def keras_metrics(self) -> list[keras.Metric]:
+        return []
+
+    def prior(self, targets: np.ndarray) -> np.ndarray:
+        """What the baseline predicts, from the training split's targets."""
+        return np.asarray(targets.mean(axis=0, dtype="float64"))
+
+    def decide(self, targets: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The truth and the predictions in one form, from a row of each for every sample or real step."""
+        return targets, outputs
+
+    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
+        """The metrics of what `decide` gave, and last the baseline's."""
+        raise NotImplementedError
+
+    def check_spec(self, spec: Spec) -> None:
+        """Raises if the task cannot have these streams or outputs."""
+
+    def check_labels(self, spec: Spec, labels: np.ndarray, ids: np.ndarray | None = None) -> None:
+        if labels.dtype.kind not in "biuf":
+            raise ValueError(f"Labels for {self.name} must be numbers here, but have dtype {labels.dtype}.")
+        fits, expected = self._label_shape(labels, 1 if self.exclusive else spec.num_outputs)
+        if not fits:
+            raise ValueError(f"Labels for this {self.name} must have shape {expected}, but have {labels.shape}.")
+        valid, allowed = self._label_range(labels, spec.num_outputs)
+        if not valid.all():
+            row = np.nonzero(~valid)[0][0]
+            raise ValueError(
+                f"The label {labels[~valid][0]} of sample {row if ids is None else ids[row]} is out of range: "
+                f"labels for this {self.name} must be {allowed}."
+            )
+
+    def _label_shape(self, labels: np.ndarray, columns: int) -> tuple[bool, str]:
+        if columns == 1:
+            return labels.shape[1:] in ((), (1,)), "[N]"
+        return labels.shape[1:] == (columns,), f"[N, {columns}]"
+
+    def _label_range(self, labels: np.ndarray, outputs: int) -> tuple[np.ndarray, str]:
+        return np.isfinite(labels), "finite"
+
+
+class Regression(Task):
+    name = "regression"
+    loss = "mean_absolute_error"
+    objective = "mae"
+    output_noun = "target"
+    figure = "scatter_plot"
+    has_units = True
+
+    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
+        return {**metrics.regression(truth, predicted), "baseline_mae": np.abs(truth - prior).mean()}
+
+
+class SequenceRegression(Regression):
+    name = "sequence_regression"
+
+    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
+        return {"mse": np.square(truth - predicted, dtype="float64").mean(), **super().scores(truth, predicted, prior)}
+
+    def check_spec(self, spec: Spec) -> None:
+        if not spec.aligned:
+            raise ValueError(f"The task {self.name!r} needs streams with a common step axis: aligned=True.")
+
+    def _label_shape(self, labels: np.ndarray, columns: int) -> tuple[bool, str]:
+        return labels.shape[2:] == (columns,), f"[N, steps, {columns}]"
+
+
+class Classification(Task):
+    name = "classification"
+    loss = "sparse_categorical_crossentropy"
+    objective = "accuracy"
+    output_noun = "class"
+    figure = "confusion_matrix"
+    label_dtype = "int32"
+    exclusive = True
+
+    def activation(self, scores: Any) -> Any:
+        return ops.softmax(scores)
+
+    def keras_metrics(self) -> list[keras.Metric]:
+        return [keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
+
+    def prior(self, targets: np.ndarray) -> np.ndarray:
+        return np.asarray(np.bincount(targets.ravel()).argmax())
+
+    def decide(self, targets: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return targets[:, 0], outputs.argmax(axis=1)
+
+    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
+        return {**metrics.classification(truth, predicted), "baseline_accuracy": np.mean(truth == prior)}
+
+    def check_spec(self, spec: Spec) -> None:
+        if spec.num_outputs < 2:
+            raise ValueError("Classification needs at least two classes: `num_outputs` is 1.")
+
+    def _label_range(self, labels: np.ndarray, outputs: int) -> tuple[np.ndarray, str]:
+        return np.isin(labels, np.arange(outputs)), f"whole numbers from 0 to {outputs - 1}"
+
+
+class Multilabel(Task):
+    name = "multilabel"
+    loss = "binary_crossentropy"
+    objective = "f1_macro"
+    output_noun = "label"
+    figure = "label_outcomes"
+
+    def activation(self, scores: Any) -> Any:
+        return ops.sigmoid(scores)
+
+    def keras_metrics(self) -> list[keras.Metric]:
+        return [keras.metrics.BinaryAccuracy(name="accuracy")]
+
+    def decide(self, targets: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return targets > 0.5, outputs > 0.5
+
+    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
+        return {**metrics.multilabel(truth, predicted), "baseline_accuracy": np.mean(truth == (prior > 0.5))}
+
+    def _label_range(self, labels: np.ndarray, outputs: int) -> tuple[np.ndarray, str]:
+        return (labels >= 0) & (labels <= 1), "from 0 to 1"
+
+
+TASKS = {task.name: task for task in (Regression(), Classification(), Multilabel(), SequenceRegression())}
+
+
+def task_of(spec: Spec) -> Task:
+    """The spec's task. Raises if there is no such task, or if it does not suit the spec."""
+    task = TASKS[checks.one_of("task", spec.task, TASKS)]
+    task.check_spec(spec)
+    return task

@@ -1,0 +1,1 @@
+"""Training one model: the recipe, its callback, run folders, and several devices."""

@@ -1,0 +1,1 @@
+"""Many runs: search spaces, the tuner, trials, comparisons and their results."""
