@@ -49,6 +49,7 @@ def train_model(
     batches = data.train.batches(recipe.batch_size, seed=seed)
     validation = data.valid.batches(recipe.batch_size)
     model = build_for_training(name, data, seed, options)
+    model.remember(data.valid)
     engine.check(model, batches)
     record = _record(name, model, recipe, seed, data)
     folder = None if directory is None else RunFolder(Path(directory), writes=engine.rank == 0)
@@ -80,7 +81,9 @@ def train_model(
 
 def _record(name: str, model: FusionModel, recipe: Recipe, seed: int, data: Dataset) -> dict[str, Any]:
     backend = keras.backend.backend()
-    options = {key: value for key, value in model.get_config().items() if key not in ("name", "training_record")}
+    options = {
+        key: value for key, value in model.get_config().items() if key not in ("name", "training_record", "provenance")
+    }
     if model.front:
         shares = {key: getattr(model.optimizer, key) for key in ("encoder_share", "lora_share")}
         options |= {"encoders": summaries(model.backbones), **shares}

@@ -117,6 +117,7 @@ class FusionModel(GuardedModel):
         self.include_top = checks.flag("include_top", include_top)
         self.padding_is_data = checks.flag("padding_is_data", padding_is_data)
         self.training_record: dict[str, Any] | None = None
+        self.provenance = None
         self.transfer: Any = None
         options = {name: getattr(self, name) for name in constructor_arguments(Stem)}
         self.stem = Stem(**{**options, "spec": encoded}, **self.part("stem"))
@@ -233,6 +234,7 @@ class FusionModel(GuardedModel):
     def adapt(self, split: Split) -> None:
         """Fits the scaling of the inputs, and of regression targets, to a training split."""
         self.check_split(split.require_samples(), labels=self.include_top)
+        self.remember(split)
         if self.front:
             self.front.adapt(self.stem, split.streams)
         else:
@@ -254,6 +256,7 @@ class FusionModel(GuardedModel):
             "dtype": self.dtype_policy.name,
             "format_version": FORMAT_VERSION,
             "training_record": self.training_record,
+            "provenance": self.provenance,
         }
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -271,10 +274,11 @@ class FusionModel(GuardedModel):
         if (version := config.pop("format_version")) > FORMAT_VERSION:
             raise ValueError(f"This model has format {version}, which needs a newer keras_mmfusion.")
         record, trainable = config.pop("training_record"), config.pop("trainable")
+        provenance = config.pop("provenance", None)
         if encoders:
             config["encoders"] = Saved(encoders)
         model = cls(Spec.from_config(config.pop("spec")), **config)
-        model.training_record = record
+        model.training_record, model.provenance = record, provenance
         if not trainable:  # setting True would thaw a frozen encoder
             model.trainable = False
         return model

@@ -17,7 +17,11 @@ from keras_mmfusion.zoo.encoders.stream_encoders import StreamEncoders
 class GuardedModel(keras.Model):
     spec: Spec
     padding_is_data: bool
+    provenance: dict[str, Any] | None
     front: StreamEncoders | None
+
+    def remember(self, split: Split) -> None:
+        """Notes in `provenance` that training or its choices rest on this split."""
 
     def check_shapes(self, inputs: Any) -> Any:
         """Returns the inputs, with every stream as [batch, steps, features]."""

@@ -22,7 +22,7 @@ Weights = str | os.PathLike[str]
 _PLACES = (Path(__file__).parent / "bundled", Path(__file__).parents[2] / "zoo")
 _BUNDLED = ("dsads", "mex", "mosi", "watch")
 _NON_COMMERCIAL = ("ravdess",)
-_NOT_OPTIONS = ("name", "trainable", "dtype", "format_version", "training_record")
+_NOT_OPTIONS = ("name", "trainable", "dtype", "format_version", "training_record", "provenance")
 
 
 @dataclass(frozen=True)
