@@ -1,4 +1,4 @@
-"""Keeps each sample's features on disk, under a key made of its content and the recipe."""
+"""Keeps each sample's features on disk, under a key made of its content, the config and our version."""
 
 import hashlib
 import json
@@ -14,6 +14,7 @@ import numpy as np
 from keras_mmfusion.features.extractor import Extractor
 from keras_mmfusion.features.media import Clip
 from keras_mmfusion.files import atomic_write
+from keras_mmfusion.version import __version__
 
 
 def default_folder() -> Path:
@@ -34,13 +35,13 @@ def _digest(path: Path, *version: int) -> str:
 
 def features_of(extractor: Extractor, sources: Sequence[Any], folder: Path | None) -> Iterator[np.ndarray | None]:
     """What `extractor.compute` gives for each sentence, clip or None. Only what the folder lacks is computed."""
-    recipe = extractor.to_config()
+    config = extractor.to_config()
     for start in range(0, len(sources), extractor.batch_size):
         batch = sources[start : start + extractor.batch_size]
         if folder is None:
             yield from extractor.compute(batch)
             continue
-        paths = {source: _entry(folder, recipe, source) for source in batch if source}
+        paths = {source: _entry(folder, config, source) for source in batch if source}
         found = {source: steps for source, path in paths.items() if (steps := _read(path)) is not None}
         if absent := [source for source in paths if source not in found]:
             for source, steps in zip(absent, extractor.compute(absent), strict=True):
@@ -50,10 +51,10 @@ def features_of(extractor: Extractor, sources: Sequence[Any], folder: Path | Non
         yield from (found[source] if source and len(found[source]) else None for source in batch)
 
 
-def _entry(folder: Path, recipe: dict[str, Any], source: Clip | str) -> Path:
+def _entry(folder: Path, config: dict[str, Any], source: Clip | str) -> Path:
     content = [file_digest(Path(source.path)), source.start, source.end] if isinstance(source, Clip) else source
-    key = hashlib.sha256(json.dumps([recipe, content], sort_keys=True).encode()).hexdigest()
-    return folder / recipe["kind"] / key[:2] / f"{key}.npy"
+    key = hashlib.sha256(json.dumps([__version__, config, content], sort_keys=True).encode()).hexdigest()
+    return folder / config["kind"] / key[:2] / f"{key}.npy"
 
 
 def _read(path: Path) -> np.ndarray | None:

@@ -24,6 +24,8 @@ _ONLY_THIS_FILE = {
 _STATE_THEIR_LENGTH = ("mov", "matroska")
 # Seconds by which stated and real times may differ.
 _TOLERANCE = 0.5
+# Seconds by which a frame may be late and yet follow the one before: containers round times, and codecs add delay.
+_JITTER = 0.1
 
 
 @dataclass(frozen=True)
@@ -59,25 +61,47 @@ def contents(clip: Clip) -> set[str]:
 
 
 def read_sound(clip: Clip) -> np.ndarray | None:
-    """The mean of the channels at 16 kHz, or None if there is no sound or only zeros."""
+    """The mean of the channels at 16 kHz, silent where the file has no sound. None if it has none, or only zeros."""
     with _open(clip) as container:
         if not (track := _track(container, "sound")):
             return None
-        resampler = require("av").AudioResampler("flt", rate=SAMPLE_RATE)
-        parts: list[np.ndarray] = []
-        first = None
-        for time, frame in _decode(container, track, clip):
-            first = time if first is None else first
-            parts += map(_mono, resampler.resample(frame))
-        if first is None:
-            return None
-        samples = np.concatenate([np.zeros(0, "float32"), *parts, *map(_mono, resampler.resample(None))])
-    if clip.end is not None:
-        samples = samples[: max(0, round((clip.end - clip.start - first) * SAMPLE_RATE))]
-    samples = samples[max(0, round(-first * SAMPLE_RATE)) :]
+        runs = _unbroken_runs(_decode(container, track, clip))
+        stated = (container.duration or 0) / require("av").time_base
+        filmed = _track(container, "picture") and container.format.name.startswith(_STATE_THEIR_LENGTH)
+    if not runs:
+        return None
+    origin = _origin(runs[0][0])
+    placed = [(round((start - origin) * SAMPLE_RATE), part) for start, part in runs]
+    count = max(at + len(part) for at, part in placed)
+    if filmed and (stated - clip.start - origin - _TOLERANCE) * SAMPLE_RATE > count:  # the picture runs on
+        count = round((stated - clip.start - origin) * SAMPLE_RATE)
+    samples = np.zeros(round(max(min(count, (clip.stop - clip.start - origin) * SAMPLE_RATE), 0)), "float32")
+    for at, part in placed:
+        part = part[max(-at, 0) : max(len(samples) - at, 0)]
+        samples[max(at, 0) : max(at, 0) + len(part)] = part
     if not np.isfinite(samples).all():
         raise ValueError(f"The sound of '{clip}' has samples that are not finite.")
     return samples if samples.any() else None
+
+
+def _unbroken_runs(frames: Iterator[tuple[float, Any]]) -> list[tuple[float, np.ndarray]]:
+    """The start and the samples of each stretch with no gap, and with one rate and set of channels."""
+    runs: list[tuple[float, Any, list[np.ndarray]]] = []
+    end, form = -math.inf, None
+    for time, frame in frames:
+        before, form = form, (frame.format.name, frame.layout.name, frame.sample_rate)
+        if time - end > _JITTER or form != before:
+            end = time if time - end > _JITTER else end
+            runs.append((end, require("av").AudioResampler("flt", rate=SAMPLE_RATE), []))
+        runs[-1][2].extend(map(_mono, runs[-1][1].resample(frame)))
+        end += frame.samples / frame.sample_rate
+    empty = np.zeros(0, "float32")
+    return [(start, np.concatenate([empty, *parts, *map(_mono, rest.resample(None))])) for start, rest, parts in runs]
+
+
+def _origin(first: float) -> float:
+    """Where a track is counted from: its first frame, unless that is so late that it would fall out of step."""
+    return first if 0 < first <= _JITTER else 0.0
 
 
 def _mono(frame: Any) -> np.ndarray:
@@ -98,11 +122,11 @@ def read_pictures(clip: Clip, rate: float, format: str, width: int | None = None
 
 
 def _with_ends(container: Any, track: Any, clip: Clip) -> Iterator[tuple[float, Any]]:
-    """Each frame, with the time at which it leaves the screen, counted from the clip's first picture."""
+    """Each frame, with the time at which it leaves the screen, counted from the clip's start."""
     previous, began, origin, length = None, 0.0, 0.0, clip.stop - clip.start
     for time, frame in _decode(container, track, clip):
         if previous is None:
-            origin = max(time, 0)
+            origin = _origin(time)
         else:
             yield min(time, length) - origin, previous
         previous, began = frame, time
@@ -155,15 +179,25 @@ def _decode(container: Any, track: Any, clip: Clip) -> Iterator[tuple[float, Any
     # A sound decoder needs some frames to settle. MPEG streams have no index, so a seek would miss the keyframe.
     if clip.start > _TOLERANCE and not container.format.name.startswith("mpeg"):
         container.seek(int((origin + clip.start - _TOLERANCE) / track.time_base), stream=track)
+    decoded, damage = False, None
     for packet in container.demux():
         if packet.pts is not None:
             reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        for frame in packet.decode() if packet.stream.index == track.index else ():
+        try:
+            frames = packet.decode() if packet.stream.index == track.index else []
+        except require("av").InvalidDataError as error:
+            if track.type != "audio":
+                raise
+            frames, damage = [], error  # a tag, padding, or the seam of two files, which a player passes over
+        for frame in frames:
+            decoded = True
             time = time if frame.time is None else frame.time - origin - clip.start
             _check_length(clip, min(time, clip.stop - clip.start))
             yield time, frame
             if time >= clip.stop - clip.start:
                 return
+    if damage and not decoded:
+        raise damage
     stated = (container.duration or 0) / time_base
     if container.format.name.startswith(_STATE_THEIR_LENGTH) and reached < stated - _TOLERANCE:
         raise ValueError(f"'{clip.path}' is cut short: it holds {reached:.1f} s of its {stated:.1f} s.")

@@ -134,3 +134,77 @@ def test_a_long_clip_is_refused_but_its_parts_are_not(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="more than 2 s"):
         contents(Clip(path))
     assert len(LogMel()(Clip(path, 1, 3))) == 200
+
+
+def encoded(path, codec, parts, rate=48_000, channels=1, seconds=0):
+    """Sound from (start, samples) pairs, with no packets between them, and so many `seconds` of picture."""
+    with av.open(str(path), "w") as file:
+        audio = file.add_stream(codec, rate=rate, layout=(layout := ["mono", "stereo"][channels - 1]))
+        if seconds:
+            video = file.add_stream("libvpx", rate=2, width=32, height=24)
+        whole = np.zeros((channels, max(round(start * rate) + len(x) for start, x in parts)), "float32")
+        for start, samples in parts:
+            whole[:, round(start * rate) :][:, : len(samples)] = samples
+        frame = av.AudioFrame.from_ndarray(whole, "fltp", layout)
+        frame.sample_rate, frame.pts = rate, 0
+        for packet in audio.encode(frame) + audio.encode():
+            if any(-0.05 <= packet.pts * packet.time_base - start < len(x) / rate for start, x in parts):
+                file.mux(packet)
+        if seconds:
+            for picture in pictures(2 * seconds):
+                file.mux(video.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+            file.mux(video.encode())
+    return path
+
+
+def tone(pitch, seconds, rate=48_000):
+    return 0.5 * np.sin(2 * np.pi * pitch * np.arange(seconds * rate) / rate)
+
+
+def pitches(sound):
+    """The pitch in the middle of each second, or 0 where it is silent."""
+    middles = [sound[at + 4000 : at + 12_000] for at in range(0, len(sound) - 8000, 16_000)]
+    return [2 * int(np.abs(np.fft.rfft(x)).argmax()) if x.std() > 0.01 else 0 for x in middles]
+
+
+@pytest.mark.parametrize(
+    ("starts", "heard"),
+    [((0, 8), [400, 400, 0, 0, 0, 0, 0, 0, 800, 800]), ((3, 6), [0, 0, 0, 400, 400, 0, 800, 800, 0, 0])],
+)
+def test_sound_with_gaps_stays_in_step_with_the_picture(tmp_path, starts, heard):
+    path = encoded(tmp_path / "a.webm", "libopus", [(starts[0], tone(400, 2)), (starts[1], tone(800, 2))], seconds=10)
+    sound = read_sound(Clip(path))
+    assert len(sound) / 16_000 == pytest.approx(10, abs=0.05)
+    assert pitches(sound) == heard
+    for start, end in ((1, 5), (4, 9), (5, 10)):
+        assert pitches(read_sound(Clip(path, start, end))) == heard[start:end]
+
+
+def test_a_picture_that_starts_late_stays_in_step_with_the_sound(tmp_path):
+    frames = pictures(2)
+    path = write(tmp_path / "a.mkv", chirps(2), frames, times=[1, 1.5, 2])
+    np.testing.assert_array_equal(shown(path, rate=2), [frames[0]] * 3 + [frames[1]])
+
+
+@pytest.mark.parametrize(
+    "tail", [bytes(5000), b"TAG" + bytes(125), b"APETAGEX" + b"a title " * 200], ids=["zeros", "ID3", "APE"]
+)
+def test_what_follows_an_mp3_is_passed_over(tmp_path, tail):
+    path = encoded(tmp_path / "a.mp3", "libmp3lame", [(0, tone(400, 2))])
+    plain = read_sound(Clip(path))
+    path.write_bytes(path.read_bytes() + tail)
+    sound = read_sound(Clip(path))
+    assert len(sound) == pytest.approx(len(plain), abs=800)
+    np.testing.assert_allclose(sound[:31_000], plain[:31_000], atol=1e-6)
+
+
+@pytest.mark.parametrize(("rate", "channels"), [(48_000, 1), (48_000, 2), (22_050, 2)])
+def test_joined_mp3s_play_one_after_the_other(tmp_path, rate, channels):
+    first = encoded(tmp_path / "a.mp3", "libmp3lame", [(0, tone(400, 2))])
+    second = encoded(tmp_path / "b.mp3", "libmp3lame", [(0, tone(800, 3, rate))], rate, channels)
+    (joined := tmp_path / "joined.mp3").write_bytes(first.read_bytes() + second.read_bytes())
+    sound = read_sound(Clip(joined))
+    assert pitches(sound) == [400, 400, 800, 800, 800]
+    assert len(sound) / 16_000 == pytest.approx(5, abs=0.2)
+    assert sound[8000:24_000].std() == pytest.approx(sound[48_000:64_000].std(), rel=0.05)
+    assert pitches(read_sound(Clip(joined, 1, 4))) == [400, 800, 800]
