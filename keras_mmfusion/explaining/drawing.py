@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.explaining.internals import Internal, Internals, Steps
+from keras_mmfusion.explaining.internals import Internal, Internals, StepAxis
 from keras_mmfusion.figures.canvas import canvas, name_ticks, short
 
 _LINE = 0.13  # inches for a word on an axis
@@ -89,7 +89,7 @@ def heads(target: str, sources: Mapping[str, Internal]) -> Any:
     return _attention_grid(maps, rows, columns, f"What each step of {short(target)} attends to")
 
 
-def _named(axes: Mapping[str, Steps]) -> list[tuple[str, Steps]]:
+def _named(axes: Mapping[str, StepAxis]) -> list[tuple[str, StepAxis]]:
     return [(short(name), steps) for name, steps in axes.items()]
 
 
@@ -100,8 +100,8 @@ def _times_even(weights: np.ndarray) -> np.ndarray:
 
 def _attention_grid(
     maps: Mapping[tuple[int, int], np.ndarray],
-    rows: Sequence[tuple[str, Steps]],
-    columns: Sequence[tuple[str, Steps]],
+    rows: Sequence[tuple[str, StepAxis]],
+    columns: Sequence[tuple[str, StepAxis]],
     title: str,
 ) -> Any:
     heights, widths = ([_inches(steps) for _, steps in side] for side in (rows, columns))
@@ -216,20 +216,20 @@ def _bar(figure: Any, height: float) -> dict[str, float]:
     return {"shrink": length / height, "aspect": length / 0.13, "pad": 0.15 / figure.get_figwidth()}
 
 
-def _count(steps: Steps) -> int:
+def _count(steps: StepAxis) -> int:
     return max(len(steps.positions), 1)
 
 
-def _inches(steps: Steps) -> float:
+def _inches(steps: StepAxis) -> float:
     return max(1.5, _LINE * min(len(steps.words or ()), _MOST_WORDS))
 
 
-def _axis_name(steps: Steps) -> str:
+def _axis_name(steps: StepAxis) -> str:
     shared = "; the other streams are in step with it" if len(steps.streams) > 1 else ""
     return f"step of {short(steps.counted_in)}{shared}"
 
 
-def _step_ticks(axis: Any, steps: Steps, most_numbers: int = 4) -> None:
+def _step_ticks(axis: Any, steps: StepAxis, most_numbers: int = 4) -> None:
     if steps.words:
         turned = {"rotation": 90} if axis.axis_name == "x" else {}
         name_ticks(axis, steps.words, _MOST_WORDS, size=8, **turned)
@@ -237,7 +237,9 @@ def _step_ticks(axis: Any, steps: Steps, most_numbers: int = 4) -> None:
         name_ticks(axis, steps.positions.tolist() or ["missing"], most_numbers, size=8)
 
 
-def _label_grid(panels: np.ndarray, rows: Sequence[tuple[str, Steps]], columns: Sequence[tuple[str, Steps]]) -> None:
+def _label_grid(
+    panels: np.ndarray, rows: Sequence[tuple[str, StepAxis]], columns: Sequence[tuple[str, StepAxis]]
+) -> None:
     for axes in panels.flat:
         axes.set(xticks=[], yticks=[])
     for axes, (name, steps) in zip(panels[:, 0], rows, strict=True):

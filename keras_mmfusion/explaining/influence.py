@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_mmfusion.explaining.sample import Sample, encoder_of
+from keras_mmfusion.explaining.sample import SampleInputs, encoder_of
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
@@ -22,7 +22,12 @@ class Influence:
 
 
 def influence(
-    model: FusionModel, sample: Sample, predict: Callable[[Batch], np.ndarray], noise: float, draws: int, seed: int
+    model: FusionModel,
+    sample: SampleInputs,
+    predict: Callable[[Batch], np.ndarray],
+    noise: float,
+    draws: int,
+    seed: int,
 ) -> Influence:
     random = np.random.default_rng(seed)
     present = [name for name in model.spec.streams if sample.real(name).any()]
@@ -45,13 +50,15 @@ def influence(
     return Influence(next(parts)[0], {name: next(parts)[0] for name in dropped}, {name: next(parts) for name in noisy})
 
 
-def _without(model: FusionModel, sample: Sample, name: str) -> Batch:
+def _without(model: FusionModel, sample: SampleInputs, name: str) -> Batch:
     # Weights that never saw a mask know a missing stream only as zeros.
     key = name if model.padding_is_data else mask_key(name)
     return {key: np.zeros_like(sample.batch[key])}
 
 
-def _with_noise(model: FusionModel, sample: Sample, name: str, noise: float, random: np.random.Generator) -> Batch:
+def _with_noise(
+    model: FusionModel, sample: SampleInputs, name: str, noise: float, random: np.random.Generator
+) -> Batch:
     values = sample.batch[name]
     if model.stem.fitted.numpy().any() and not encoder_of(model, name):
         deviation = model.stem.scales[list(model.spec.streams).index(name)].numpy()

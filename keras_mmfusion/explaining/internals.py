@@ -7,12 +7,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_mmfusion.explaining.sample import Sample, encoder_of
+from keras_mmfusion.explaining.sample import SampleInputs, encoder_of
 from keras_mmfusion.ops.notes import listening
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 
-class Steps(NamedTuple):
+class StepAxis(NamedTuple):
     """What the places along an array's axis stand for.
 
     Attributes:
@@ -30,16 +30,16 @@ class Steps(NamedTuple):
 
 
 class Internal(NamedTuple):
-    """An array, and a `Steps` for each of its last axes."""
+    """An array, and a `StepAxis` for each of its last axes."""
 
     values: np.ndarray
-    steps: tuple[Steps, ...]
+    steps: tuple[StepAxis, ...]
 
 
 Internals = dict[tuple[str, ...], Internal]
 
 
-def internals(model: FusionModel, sample: Sample) -> Internals:
+def internals(model: FusionModel, sample: SampleInputs) -> Internals:
     try:
         # Unlike a prediction, this holds whole attention maps: about what training does, and their copies.
         model.check_memory(3, {name: len(sample.real(name)) for name in model.spec.streams})
@@ -83,12 +83,12 @@ def _quick(function: Any) -> Any:
     return function
 
 
-def _steps(model: FusionModel, sample: Sample, streams: tuple[str, ...], places: np.ndarray) -> Steps:
+def _steps(model: FusionModel, sample: SampleInputs, streams: tuple[str, ...], places: np.ndarray) -> StepAxis:
     """Follows the stem's strides, and any resampling, back to the input's steps."""
     names, aligned = list(model.spec.streams), model.spec.aligned
     present = [name for name in streams if sample.real(name).any()]
     if not present:
-        return Steps(streams, streams[0], np.zeros(0, int), None)
+        return StepAxis(streams, streams[0], np.zeros(0, int), None)
     if aligned:
         present += filter(sample.words.get, sample.words)  # the same moments, so any stream's words will do
     if model.aligner is not None and present[0] == streams[0]:
@@ -107,7 +107,7 @@ def _steps(model: FusionModel, sample: Sample, streams: tuple[str, ...], places:
     starts = np.minimum(margin + stride * places, len(real) - 1)
     positions = sample.places[name][starts]
     if name not in sample.words:
-        return Steps(streams, name, positions, None)
+        return StepAxis(streams, name, positions, None)
     words = np.full(len(real), "", object)
     words[real] = sample.words[name]
-    return Steps(streams, name, positions, [" ".join(filter(None, words[at : at + stride])) for at in starts])
+    return StepAxis(streams, name, positions, [" ".join(filter(None, words[at : at + stride])) for at in starts])

@@ -24,7 +24,7 @@ _TEXT_STREAMS = ("text", "words")
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleInputs:
     """A model's inputs for a batch of one, with masks.
 
     Attributes:
@@ -72,9 +72,11 @@ def as_batch(sample: Mapping[str, Any], spec: Spec) -> dict[str, Any]:
     return {key: None if value is None else [value] for key, value in sample.items()}
 
 
-def make_sample(streams: Mapping[str, Ragged], given: Any, spec: Spec, words: Words, transcript: str | None) -> Sample:
+def make_sample(
+    streams: Mapping[str, Ragged], given: Any, spec: Spec, words: Words, transcript: str | None
+) -> SampleInputs:
     """`streams` were read from `given`, which may have had masked steps that they no longer have."""
-    sample = Sample(assemble(streams, np.array([0]), length_table(streams, spec.aligned)[0]), {}, {})
+    sample = SampleInputs(assemble(streams, np.array([0]), length_table(streams, spec.aligned)[0]), {}, {})
     for name in streams:
         (mask,) = (given.get(mask_key(name)) if isinstance(given, Mapping) else None) or [None]
         own = sample.real(name)

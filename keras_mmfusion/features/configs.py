@@ -1,4 +1,4 @@
-"""From a recipe to its extractor. The kinds are a closed table, so a recipe can name no code."""
+"""From a config to its extractor. The kinds are a closed table, so a config can name no code."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -15,11 +15,11 @@ KINDS: dict[str, type[Extractor]] = {cls.kind: cls for cls in (Text, Tokens, Log
 
 
 def from_config(config: Extractor | Mapping[str, Any] | str) -> Extractor:
-    """The extractor for a recipe, such as `model.spec.extractors["audio"]`, or for a kind's name."""
+    """The extractor for a config, such as `model.spec.extractors["audio"]`, or for a kind's name."""
     if isinstance(config, Extractor):
         return config
     if not isinstance(config, Mapping | str):
-        raise ValueError(f"Expected an extractor, such as `mmf.features.LogMel()`, or its recipe, but got {config!r}.")
+        raise ValueError(f"Expected an extractor, such as `mmf.features.LogMel()`, or its config, but got {config!r}.")
     options = {"kind": config} if isinstance(config, str) else dict(config)
     if (cls := KINDS.get(kind := str(options.pop("kind", None)))) is None:
         raise ValueError(f"There is no extractor {kind!r}. This version has {list(KINDS)}.")

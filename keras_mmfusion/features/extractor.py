@@ -1,4 +1,4 @@
-"""What every extractor does, and its recipe."""
+"""What every extractor does, and its config."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -15,7 +15,7 @@ class Extractor:
     """Turns a sentence or a clip into one stream, float32 [steps, features].
 
     Attributes:
-        kind: Its name in a recipe and on the command line.
+        kind: Its name in a config and on the command line.
         reads: "text", "sound" or "picture".
         batch_size: How many samples are best computed together.
     """
@@ -42,7 +42,7 @@ class Extractor:
         return self
 
     def to_config(self) -> dict[str, Any]:
-        """The recipe: plain JSON, from which `from_config` makes an extractor that gives the same features."""
+        """The config: plain JSON, from which `from_config` makes an extractor that gives the same features."""
         options = {key: x.item() if isinstance(x, np.generic) else x for key, x in asdict(self.pinned()).items()}
         return {"kind": self.kind, **options}
 

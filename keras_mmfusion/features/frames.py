@@ -22,7 +22,7 @@ class Frames(Pretrained):
     Args:
         model: A name on the Hugging Face Hub, or a folder, with a model.safetensors.
         rate: Steps a second. Each is the frame that is on screen at that moment.
-        revision: A branch, tag or commit. The recipe records the commit.
+        revision: A branch, tag or commit. The config records the commit.
     """
 
     kind = "frames"

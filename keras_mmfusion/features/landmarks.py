@@ -30,7 +30,7 @@ class Landmarks(Extractor):
         width: The frame's width, in pixels, for the search. A face must then be about 80 pixels wide or more.
         predictor: A dlib shape predictor of 68 points. The default is dlib's own, which is for non-commercial use:
             the file that MMFUSION_LANDMARKS names, or else that of Debian's libdlib-data.
-        digest: The SHA-256 of `predictor`, which the recipe records.
+        digest: The SHA-256 of `predictor`, which the config records.
     """
 
     kind = "landmarks"
@@ -88,7 +88,7 @@ class Landmarks(Extractor):
                 "your copy of dlib's shape_predictor_68_face_landmarks.dat."
             )
         if (expected := self.digest if self.predictor else _USUAL_DIGEST) not in (None, file_digest(path)):
-            raise ValueError(f"'{path}' is not this recipe's landmark model, whose SHA-256 is {expected}.")
+            raise ValueError(f"'{path}' is not this config's landmark model, whose SHA-256 is {expected}.")
         return path
 
     def _models(self) -> tuple[Any, Any]:

@@ -40,7 +40,7 @@ class Pretrained(Extractor):
         files = [Path(self.model, name) for name in _FILES]
         digest = hashlib.sha256("".join(file_digest(path) for path in files if path.is_file()).encode()).hexdigest()
         if self.revision not in (None, digest):
-            raise ValueError(f"The model in '{self.model}' has changed since this recipe was made.")
+            raise ValueError(f"The model in '{self.model}' has changed since this config was made.")
         return replace(self, revision=digest)
 
     def file(self, name: str) -> Path:

@@ -1,4 +1,4 @@
-"""From clips and sentences to a model's inputs, by the recipes that it was trained with."""
+"""From clips and sentences to a model's inputs, by the extractors that it was trained with."""
 
 import warnings
 from typing import Any
@@ -56,7 +56,7 @@ def _lack(extractor: Extractor) -> str:
 def _samples(extractors: dict[str, Extractor], clips: Any, text: Any) -> tuple[list[Any], list[Any]]:
     if not extractors:
         raise ValueError(
-            "This model has no recipe for its features, so it cannot read clips or sentences. "
+            "This model has no config for its features, so it cannot read clips or sentences. "
             "Give it its streams, or train it on a dataset from `mmf.extract`."
         )
     files, sentences = ([] if given is None else listed(given) for given in (clips, text))
@@ -67,7 +67,7 @@ def _samples(extractors: dict[str, Extractor], clips: Any, text: Any) -> tuple[l
         raise ValueError(f"There are {len(files)} clips but {len(sentences)} sentences. Give one for each clip.")
     reads = {extractor.reads for extractor in extractors.values()}
     if any(sentences) and "text" not in reads:
-        raise ValueError(f"This model reads no text: it has recipes for {list(extractors)}.")
+        raise ValueError(f"This model reads no text: it has extractors for {list(extractors)}.")
     if any(files) and reads == {"text"}:
         raise ValueError("This model reads no clips, only sentences. Give them as `text=`, or with --text.")
     return files or [None] * len(sentences), sentences or [None] * len(files)

@@ -34,7 +34,7 @@ class Speech(Pretrained):
         rate: Steps a second. Below the encoders' own 50, runs of steps are averaged.
         normalize: Whether to bring every clip to one loudness first, so that a microphone's gain does not count.
             wav2vec 2.0 usually does that itself.
-        revision: A branch, tag or commit. The recipe records the commit.
+        revision: A branch, tag or commit. The config records the commit.
     """
 
     kind = "speech"

@@ -27,7 +27,7 @@ class Tokens(Pretrained):
     Args:
         model: A name on the Hugging Face Hub, or a folder, with a tokenizer.json.
         lowercase: Whether to lower the case first: for a cased model and transcripts in capitals.
-        revision: A branch, tag or commit. The recipe records the commit.
+        revision: A branch, tag or commit. The config records the commit.
     """
 
     kind = "tokens"

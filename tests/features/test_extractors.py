@@ -115,12 +115,12 @@ def test_landmarks_do_not_depend_on_place_or_size():
 
 
 @pytest.mark.parametrize("extractor", [Text(MINILM), Tokens(MINILM), Speech(WHISPER), LogMel(20), Landmarks(15)])
-def test_a_recipe_is_json_with_no_path_and_nothing_left_open(extractor):
-    recipe = json.loads(json.dumps(extractor.to_config()))
-    assert from_config(recipe).to_config() == recipe
-    assert not any(str(value).startswith("/") for value in recipe.values())
-    assert len(recipe.get("revision", "-" * 40)) == 40
-    assert recipe.get("layer", 0) >= 0
+def test_a_config_is_json_with_no_path_and_nothing_left_open(extractor):
+    config = json.loads(json.dumps(extractor.to_config()))
+    assert from_config(config).to_config() == config
+    assert not any(str(value).startswith("/") for value in config.values())
+    assert len(config.get("revision", "-" * 40)) == 40
+    assert config.get("layer", 0) >= 0
 
 
 def test_a_folder_that_changed_or_holds_no_safetensors_is_refused(tmp_path):
@@ -129,16 +129,16 @@ def test_a_folder_that_changed_or_holds_no_safetensors_is_refused(tmp_path):
     (tmp_path / "pytorch_model.bin").write_bytes(b"never read")
     with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
         Text(tmp_path)("hello")
-    recipe = Tokens(tmp_path).to_config()
-    assert len(from_config(recipe)("hello")) == 3
+    config = Tokens(tmp_path).to_config()
+    assert len(from_config(config)("hello")) == 3
     with (tmp_path / "tokenizer.json").open("a") as file:
         file.write("\n")
     with pytest.raises(ValueError, match="has changed"):
-        from_config(recipe)("hello")
+        from_config(config)("hello")
 
 
 @pytest.mark.parametrize(
-    ("recipe", "message"),
+    ("config", "message"),
     [
         ({"kind": "os.system"}, "no extractor 'os.system'"),
         ({"kind": "text", "trust_remote_code": True}, "no option"),
@@ -148,6 +148,6 @@ def test_a_folder_that_changed_or_holds_no_safetensors_is_refused(tmp_path):
         ({"kind": "speech", "rate": 0}, "`rate` must be"),
     ],
 )
-def test_a_bad_recipe(recipe, message):
+def test_a_bad_config(config, message):
     with pytest.raises(ValueError, match=message):
-        from_config(recipe).to_config()
+        from_config(config).to_config()

@@ -45,7 +45,7 @@ def run(capsys, *arguments):
     return json.loads(out) if "--json" in arguments else out
 
 
-def test_the_recipe_travels_from_the_table_to_the_saved_model(table):
+def test_the_config_travels_from_the_table_to_the_saved_model(table):
     with pytest.warns(UserWarning, match="'audio' is missing for 1 of 6"):
         data = extract(table, STREAMS, output="saved", verbose=False)
     assert data.train.text.tolist() == SENTENCES[:3]
@@ -68,7 +68,7 @@ def test_the_recipe_travels_from_the_table_to_the_saved_model(table):
         mmf.predict(model, ["4.mov", "5.mov"], text="Yes")
 
 
-def test_data_from_another_recipe_is_refused(table):
+def test_data_from_another_config_is_refused(table):
     model = mmf.zoo.lf_lstm(extract(table, STREAMS, verbose=False))
     other = extract(table, {**STREAMS, "audio": LogMel(8, rate=20)}, verbose=False)
     for use in (mmf.evaluate, mmf.predict):
@@ -77,14 +77,14 @@ def test_data_from_another_recipe_is_refused(table):
     assert "accuracy" in mmf.evaluate(model, extract(table, like=model.spec, verbose=False).test)
 
 
-def test_arrays_can_carry_a_recipe(table):
+def test_arrays_can_carry_a_config(table):
     steps = STREAMS["text"](SENTENCES)
     data = mmf.data.from_arrays({"text": steps}, np.arange(6.0), text=SENTENCES, extractors={"text": STREAMS["text"]})
     model = mmf.zoo.single_stream(data)
     np.testing.assert_allclose(mmf.predict(model, text=SENTENCES[:2]), mmf.predict(model, {"text": steps[:2]}))
     with pytest.raises(ValueError, match="reads no clips"):
         mmf.predict(model, ["0.mov"])
-    with pytest.raises(ValueError, match="has no recipe"):
+    with pytest.raises(ValueError, match="has no config"):
         mmf.predict(mmf.zoo.single_stream({"text": 1}), text="Yes")
 
 
@@ -116,7 +116,7 @@ def test_an_interrupted_run_resumes(table, computed, monkeypatch):
     assert resumed.fingerprint() == extract(table, STREAMS, cache=False, verbose=False).fingerprint()
 
 
-def test_the_cache_follows_the_content_and_the_recipe(table, computed):
+def test_the_cache_follows_the_content_and_the_config(table, computed):
     def again(**options):
         computed.clear()
         extract(table, {"audio": LogMel(**options)}, verbose=False)

@@ -250,7 +250,7 @@ def test_weights_that_know_no_masks_get_zeros_for_a_dropped_stream():
         ([sample_of(words=4, voice=4)], {}, r"missing \['face'\]"),
         ([sample_of(words=4, voice=4, face=4), 0], {}, "picks a sample of a split"),
         ([{**sample_of(words=2, voice=0, face=0), "words_mask": [0, 0]}], {}, "nothing to explain"),
-        ([], {"text": "hello"}, "no recipe"),
+        ([], {"text": "hello"}, "no config"),
         ([], {}, "Give a split"),
     ],
 )

@@ -28,8 +28,8 @@ def with_input_widths(spec: Spec, encoders: Any) -> Spec:
     ids = [name for name, model in given.items() if Signature(name, model, spec.streams[name]).takes_ids]
     changed = [name for name in ids if spec.streams[name] != 1]
     names = {name: columns for name, columns in spec.feature_names.items() if name not in changed}
-    recipes = {name: recipe for name, recipe in spec.extractors.items() if name not in changed}
-    return replace(spec, streams={**spec.streams, **dict.fromkeys(ids, 1)}, feature_names=names, extractors=recipes)
+    configs = {name: config for name, config in spec.extractors.items() if name not in changed}
+    return replace(spec, streams={**spec.streams, **dict.fromkeys(ids, 1)}, feature_names=names, extractors=configs)
 
 
 def adam(learning_rate: float, has_encoders: bool, encoder_rate: Any, **options: Any) -> keras.optimizers.Adam:
