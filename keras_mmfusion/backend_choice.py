@@ -7,6 +7,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from keras_mmfusion import extras
+
 BACKENDS = ("jax", "tensorflow", "torch")
 
 
@@ -24,13 +26,11 @@ def choose_backend() -> None:
     if "keras" in sys.modules or wanted not in BACKENDS or find_spec(wanted):
         return
     if requested:
-        raise ImportError(f"The backend {requested!r} was asked for, but is not installed: pip install {requested}")
+        raise extras.missing(f"The backend {requested!r}, which was asked for,", requested, requested)
     installed = next((name for name in BACKENDS if find_spec(name)), None)
     if installed is None:
-        raise ImportError(
-            "keras_mmfusion needs a backend, and none is installed. Run one of: "
-            "pip install jax, pip install tensorflow, pip install torch"
-        )
+        commands = ", ".join(map(extras.install_command, BACKENDS))
+        raise ImportError(f"keras_mmfusion needs a backend, and none is installed. Run one of: {commands}")
     os.environ["KERAS_BACKEND"] = installed
 
 

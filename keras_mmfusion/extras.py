@@ -8,7 +8,11 @@ def install_command(extra: str) -> str:
     return f'pip install "keras-mmfusion[{extra}]"'
 
 
+def missing(purpose: str, extra: str, *modules: str) -> ImportError:
+    return ImportError(f"{purpose} needs {' and '.join(modules)}: {install_command(extra)}")
+
+
 def require(purpose: str, extra: str, *modules: str) -> None:
     """Raises unless these top-level modules are installed. It imports none of them."""
-    if missing := [module for module in modules if not find_spec(module)]:
-        raise ImportError(f"{purpose} needs {' and '.join(missing)}: {install_command(extra)}")
+    if absent := [module for module in modules if not find_spec(module)]:
+        raise missing(purpose, extra, *absent)

@@ -22,6 +22,11 @@ def atomic_write(path: Path) -> Iterator[Path]:
         os.replace(scratch, path)
 
 
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yields an empty folder, which takes the place of `path` and all it holds if the block succeeds."""

@@ -32,9 +32,9 @@ def test_an_installed_backend_is_used_only_where_the_configured_one_is_absent(ch
     assert choose(["torch"]) == "torch"
     assert choose(["jax"], configured="tensorflow") == "jax"
     assert choose(["jax", "torch"], configured="torch") is None
-    with pytest.raises(ImportError, match=r"none is installed.*pip install jax"):
+    with pytest.raises(ImportError, match=r"none is installed.*pip install .keras-mmfusion\[jax\]"):
         choose([])
-    with pytest.raises(ImportError, match=r"'jax' was asked for.*pip install jax"):
+    with pytest.raises(ImportError, match=r"'jax', which was asked for.*keras-mmfusion\[jax\]"):
         choose(["torch"], requested="jax")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion import checks
+from keras_mmfusion import checks, extras
 from keras_mmfusion.explaining import drawing
 from keras_mmfusion.explaining.influence import Influence
 from keras_mmfusion.explaining.internals import Internals
@@ -27,7 +27,7 @@ class Explanation:
 
     Attributes:
         arrays: NumPy arrays by name, such as "output", "dropped/audio" and "attention/text/audio".
-        steps: For each array of the model's internals, a `Steps` for each of its last axes: the `positions` in the
+        steps: For each array of the model's internals, a `StepAxis` for each of its last axes: the `positions` in the
             input, and the `words` if they are known.
         prediction: The output, in words.
         changes: For each stream, the change in the result when it is "dropped", and the mean change when "noisy".
@@ -81,7 +81,9 @@ class Explanation:
             overwrite: Whether to replace files of these names.
         """
         if figures is None and not canvas.can_draw():
-            warnings.warn(f"Only the arrays are saved. The figures need matplotlib: {canvas.INSTALL}", stacklevel=2)
+            warnings.warn(
+                f"Only the arrays are saved. {extras.missing('A figure', 'plots', 'matplotlib')}", stacklevel=2
+            )
             figures = []
         chosen = self.figures if figures is None else [figures] if isinstance(figures, str) else figures
         pictures = {checks.one_of("figures", name, self.figures): Path(folder, f"{name}.png") for name in chosen}

@@ -1,19 +1,23 @@
-"""Converts a model, and checks the artifact in its runtime. This runs on the TensorFlow backend."""
+"""Converts a model, and checks the artifact in its runtime."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 
+from keras_mmfusion.children import call_in_child, can_import
 from keras_mmfusion.exporting.formats import Format
 from keras_mmfusion.exporting.interface import Arrays, Interface, interface_of
 from keras_mmfusion.exporting.probes import TOLERANCES, Probe
 from keras_mmfusion.exporting.streaming import Stepper, run_steps
 from keras_mmfusion.inference.runners import Runner, set_runner
 from keras_mmfusion.spec import mask_key
+from keras_mmfusion.zoo.copying import copy_of
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 _MESSAGE_LIMIT = 1500
@@ -38,19 +42,32 @@ class Outcome(NamedTuple):
     metrics: dict[str, float] | None
 
 
-def copy_of(model: FusionModel, **changes: Any) -> FusionModel:
-    """An uncompiled float32 model with the same weights, and with some options changed."""
-    copy = type(model).from_config({**model.get_config(), "dtype": "float32", **changes})
-    copy.set_weights([np.asarray(weight, "float32") for weight in model.get_weights()])
-    return copy
-
-
 def portable_copy(model: FusionModel) -> FusionModel:
-    """Neither TFLite nor every ONNX runtime has a determinant, and the factored volume equals it."""
-    return copy_of(model, **({"method": "factored"} if getattr(model, "method", None) == "det" else {}))
+    """In float32. Neither TFLite nor every ONNX runtime has a determinant, and the factored volume equals it."""
+    changes = {"method": "factored"} if getattr(model, "method", None) == "det" else {}
+    return copy_of(model, dtype="float32", **changes)
 
 
-def convert(model: FusionModel, job: Job) -> Outcome:
+def convert_on_tensorflow(model: FusionModel, job: Job) -> Outcome:
+    """A process has one backend, so any other starts a child."""
+    if keras.backend.backend() == "tensorflow":
+        return _convert(portable_copy(model), job)
+    if not can_import(type(model)):
+        raise ValueError(
+            f"The conversion runs in another process, which cannot import {type(model).__name__}. "
+            "Define the class in a module, or export on the TensorFlow backend."
+        )
+    portable_copy(model).save(saved := job.artifact.with_name("model.keras"))
+    work = partial(_convert_saved, type(model), saved, job)
+    return call_in_child(work, KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")  # we may hold all GPU memory
+
+
+def _convert_saved(cls: type, path: Path, job: Job) -> Outcome:
+    """`cls` comes along so that the child imports, and so registers, a model from another package."""
+    return _convert(keras.saving.load_model(path, compile=False), job)
+
+
+def _convert(model: FusionModel, job: Job) -> Outcome:
     """Takes a `portable_copy`, which it uses up."""
     # A step of every stream at a time is what aligned means.
     traced = copy_of(model, spec=replace(model.spec, aligned=True).to_config()) if job.streaming else model

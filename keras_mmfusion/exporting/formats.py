@@ -5,11 +5,10 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from keras_mmfusion.files import atomic_write
+from keras_mmfusion.files import atomic_write, check_free
 
 
 @dataclass(frozen=True)
@@ -19,10 +18,6 @@ class Format:
     name: str
     module: str
     packages: tuple[str, ...]
-
-    def require_packages(self) -> None:
-        if missing := [name.replace("_", "-") for name in self.packages if not find_spec(name)]:
-            raise ImportError(f"Export to {self.name} needs more packages: pip install {' '.join(missing)}")
 
     def implementation(self) -> ModuleType:
         return import_module(f"{__package__}.{self.module}")
@@ -53,8 +48,7 @@ def check_destination(path: Path, overwrite: bool) -> None:
         raise FileExistsError(f"'{path}' is itself a SavedModel. Give the folder that holds the numbered versions.")
     if not is_folder and path.is_dir():
         raise IsADirectoryError(f"'{path}' is a folder.")
-    if not is_folder and path.exists() and not overwrite:
-        raise FileExistsError(f"'{path}' exists. Pass overwrite=True, or --overwrite, to replace it.")
+    check_free([path], overwrite or is_folder)
 
 
 def put_in_place(artifact: Path, path: Path, overwrite: bool) -> Path:

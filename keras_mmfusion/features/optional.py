@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from keras_mmfusion import extras
+
 _EXTRAS = {"dlib": "landmarks", "torch": "pretrained", "transformers": "pretrained", "PIL": "pretrained"}
 
 
@@ -10,6 +12,4 @@ def require(module: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        extra = _EXTRAS.get(module, "features")
-        more = ", or '.[pretrained]' for a pretrained encoder" if extra == "features" else ""
-        raise ImportError(f"These features need {error.name}: pip install '.[{extra}]'{more}") from error
+        raise extras.missing("Extraction", _EXTRAS.get(module, "features"), error.name or module) from error

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from keras_mmfusion import extras
 from keras_mmfusion.files import atomic_write, check_free
 
-INSTALL = 'pip install ".[plots]"'
 _STYLE = {
     # A name may hold a $ or a backslash.
     "text.parse_math": False,
@@ -26,7 +26,7 @@ def can_draw() -> bool:
 
 def require_matplotlib() -> None:
     if not can_draw():
-        raise ImportError(f"A figure needs matplotlib: {INSTALL}")
+        raise extras.missing("A figure", "plots", "matplotlib")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_mmfusion.zoo.encoders.stream_encoders import StreamEncoders
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.registry import is_built_in
 
 Runner = Callable[[dict[str, np.ndarray]], np.ndarray]
 # On torch, Python is most of a small batch's time. Recording a graph takes about a second, so it is done only for
@@ -63,7 +64,10 @@ def _jax(model: FusionModel) -> Runner:
 def _tensorflow(model: FusionModel) -> Runner:
     import tensorflow as tf
 
-    run = tf.function(lambda batch: model.call(batch, training=False), jit_compile=True, autograph=False)
+    # A user's code may need what XLA lacks, such as a lookup table, so it runs as Keras's `predict` would run it.
+    ours = is_built_in(type(model)) and not model.front
+    options = {"jit_compile": ours or model.jit_compile, "autograph": not ours}
+    run = tf.function(lambda batch: model.call(batch, training=False), **options)
     return lambda batch: np.array(run(batch), "float32")
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_mmfusion import extras
+
 # The letters by which the authors' code and MMSA name the streams, in the order that they concatenate them.
 STREAMS = {"l": "text", "a": "audio", "v": "vision"}
 _WRAPPERS = re.compile(r"^(module\.|Model\.)+")
@@ -50,10 +52,9 @@ def assign(layer: Any, name: str, kernel: np.ndarray, bias: np.ndarray) -> None:
 
 
 def _read(path: str | os.PathLike[str]) -> Mapping[str, Any]:
-    try:
-        import torch
-    except ImportError as error:
-        raise ImportError("Reading a PyTorch file needs PyTorch: pip install torch") from error
+    extras.require("Reading a PyTorch file", "torch", "torch")
+    import torch
+
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:

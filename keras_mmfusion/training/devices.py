@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.batches import Batches
-from keras_mmfusion.training.replicas import EvenBatches, Replica, adds_losses
+from keras_mmfusion.training.replicas import EvenBatches, MirroredReplica, Replica, adds_losses, inner_optimizer
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 # Between the replicas' dropout seeds. torch adds the count of draws to a seed, so they must be far apart.
@@ -123,25 +123,13 @@ class _TensorFlow(_Several):
 
     def check(self, model: FusionModel, batches: Batches) -> None:
         super().check(model, batches)
-        if _inner(model.optimizer).gradient_accumulation_steps:
+        if inner_optimizer(model).gradient_accumulation_steps:
             raise ValueError("On TensorFlow, Keras cannot combine `gradient_accumulation_steps` with several devices.")
 
     @contextmanager
     def replicated(self, model: FusionModel, again: Callable[[], Any]) -> Iterator[Replica]:
-        import tensorflow as tf
-
         with self.strategy.scope():
-            replica = Replica(model, summed=self.count)
-        # Keras clips each replica's gradient and then sums them. If each holds the mean, and clips it to its
-        # share of the norm, that sum is the whole gradient, clipped.
-        apply = replica.optimizer.apply
-        _inner(replica.optimizer).global_clipnorm /= self.count
-
-        def apply_mean(gradients: Any, variables: Any = None) -> None:
-            dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
-            apply(tf.distribute.get_replica_context().all_reduce("MEAN", dense), variables)
-
-        replica.optimizer.apply = apply_mean
+            replica = MirroredReplica(model, self.count)
         yield replica
 
     def part_seeds(self, states: list[keras.Variable]) -> None:
@@ -159,8 +147,8 @@ class _Torch(_Several):
         import torch
 
         super().__init__(count)
-        if not hasattr(keras.Model, "_initialize_ddp"):
-            raise ImportError("Several devices on torch need Keras 3.16: pip install --upgrade keras")
+        if keras.__version__.startswith("3.15."):
+            raise ImportError("Several devices on torch need Keras 3.16: pip install keras~=3.16.0")
         if "WORLD_SIZE" in os.environ and not torch.distributed.is_initialized():
             keras.distribution.initialize()
         self.launched = torch.distributed.is_initialized()
@@ -194,11 +182,6 @@ def _barrier() -> None:
     import torch
 
     torch.distributed.barrier()
-
-
-def _inner(optimizer: Any) -> Any:
-    """Mixed float16 wraps the optimiser in another."""
-    return getattr(optimizer, "inner_optimizer", optimizer)
 
 
 def choose_devices(count: int) -> Devices:

@@ -13,8 +13,6 @@ from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.registry import Recipe, lookup
 
 RECIPE_OPTIONS = tuple(field.name for field in fields(Recipe))
-# Raise it when a default of training changes: a search's trials must all have the same ones.
-DEFAULTS_VERSION = 2
 _USUAL = {"strides": "auto", "balance": True}
 # A smaller training set gets two or three times the epochs, or it would stop after too few updates.
 _USUAL_SAMPLES = 1280

@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.ops.masks import Tensor
+from keras_mmfusion.zoo.copying import copy_of, copy_values
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 
@@ -62,8 +63,7 @@ class Replica(keras.Model):
     def __init__(self, original: FusionModel, summed: int = 1) -> None:
         super().__init__(dtype=original.dtype_policy, autocast=False)
         self.summed = summed
-        self.copy = type(original).from_config(original.get_config())
-        _assign(self.copy.variables, original.variables)
+        self.copy = copy_of(original)
         # It hides Keras's tracker of the same name, which counts every copy of a row.
         self.weighted_loss = keras.metrics.Mean(name="loss")
         self.built = True
@@ -90,8 +90,35 @@ class Replica(keras.Model):
         return [variable for variable in self.variables if id(variable) not in weights]
 
     def copy_to(self, original: FusionModel) -> None:
-        _assign(original.variables, self.copy.variables)
-        _assign(original.optimizer.variables, self.optimizer.variables)
+        copy_values(self.copy.variables, original.variables)
+        copy_values(self.optimizer.variables, original.optimizer.variables)
+
+
+class MirroredReplica(Replica):
+    """On TensorFlow, Keras clips each replica's gradient and then sums them.
+
+    If each holds the mean, and clips it to its share of the norm, that sum is the whole gradient, clipped.
+    """
+
+    def __init__(self, original: FusionModel, count: int) -> None:
+        super().__init__(original, summed=count)
+        inner_optimizer(self).global_clipnorm /= count
+
+    def train_step(self, data: tuple[Any, Tensor, Tensor]) -> dict[str, Tensor]:
+        import tensorflow as tf
+
+        x, y, weights = data
+        with tf.GradientTape() as tape:
+            outputs = self(x, training=True)
+            loss = self.optimizer.scale_loss(self.compute_loss(x, y, outputs, weights))
+        gradients = [tf.convert_to_tensor(gradient) for gradient in tape.gradient(loss, self.trainable_weights)]
+        self.optimizer.apply(tf.distribute.get_replica_context().all_reduce("MEAN", gradients), self.trainable_weights)
+        return self.compute_metrics(x, y, outputs, weights)
+
+
+def inner_optimizer(model: keras.Model) -> keras.Optimizer:
+    """Mixed float16 wraps the optimiser in another."""
+    return getattr(model.optimizer, "inner_optimizer", model.optimizer)
 
 
 def adds_losses(model: FusionModel, batches: Batches) -> bool:
@@ -115,8 +142,3 @@ def adds_losses(model: FusionModel, batches: Batches) -> bool:
 
 def _added_losses(model: keras.Model) -> Tensor:
     return sum(ops.cast(ops.sum(loss), "float32") for loss in model.losses)
-
-
-def _assign(variables: list[keras.Variable], sources: list[keras.Variable]) -> None:
-    for variable, source in zip(variables, sources, strict=True):
-        variable.assign(source.numpy().astype(variable.dtype))

@@ -14,6 +14,7 @@ import numpy as np
 
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.training.callback import RecipeCallback
+from keras_mmfusion.training.code_hash import code_hash
 from keras_mmfusion.training.devices import choose_devices
 from keras_mmfusion.training.recipe import build_for_training, recipe_for
 from keras_mmfusion.training.run_folder import RunFolder, as_json
@@ -89,6 +90,8 @@ def _record(name: str, model: FusionModel, recipe: Recipe, seed: int, data: Data
         options |= {"encoders": summaries(model.backbones), **shares}
     if model.transfer:
         options["weights"] = model.transfer.sha256
+    if code := code_hash(type(model)):
+        options["code"] = code
     accumulation = {"gradient_accumulation_steps": model.optimizer.gradient_accumulation_steps}
     record = {
         "settings": {"model": name, "seed": seed, "backend": backend, **asdict(recipe), **accumulation, **options},

@@ -6,7 +6,8 @@ from typing import Any
 
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.layers.base import constructor_arguments
-from keras_mmfusion.training.recipe import build_for_training
+from keras_mmfusion.training.recipe import RECIPE_OPTIONS, build_for_training
+from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.registry import lookup
 
@@ -24,21 +25,28 @@ def model_names(names: str | Sequence[str]) -> list[str]:
     return names
 
 
-def arguments_of(name: str) -> list[str]:
-    """The options of the class that a model's builder returns."""
-    cls = inspect.signature(lookup(name).builder, eval_str=True).return_annotation
-    return constructor_arguments(cls) if isinstance(cls, type) else []
+def arguments_of(name: str, data: Dataset) -> list[str]:
+    """The options of a model's builder and class, without those that `train` takes for every model."""
+    entry = lookup(name)
+    try:
+        cls = entry.model_class(data)
+    except (ValueError, TypeError):  # it refuses the data, or needs an option: `try_build` says which
+        cls = FusionModel
+    own = [p.name for p in inspect.signature(entry.builder).parameters.values() if p.kind != p.VAR_KEYWORD][1:]
+    common = {*RECIPE_OPTIONS, *inspect.signature(build).parameters}
+    return [option for option in (*own, *constructor_arguments(cls)) if option not in common]
 
 
-def share_out(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each model's options. "depth" goes to those that have a depth, and "mult/depth" to that model alone."""
+def share_out(arguments: Mapping[str, Sequence[str]], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each model's options. "depth" goes to those whose `arguments` have it, and "mult/depth" to that model alone."""
+    names = list(arguments)
     shares: dict[str, dict[str, Any]] = {name: {} for name in names}
     for key in sorted(options, key=lambda key: "/" in key):
         owner, _, option = key.rpartition("/")
         if owner and owner not in names:
-            raise ValueError(f"The option {key!r} is for {owner!r}, but the models are {list(names)}.")
+            raise ValueError(f"The option {key!r} is for {owner!r}, but the models are {names}.")
         # What no class names is the recipe's or a mistake, and goes to all so that a mistake is reported.
-        for name in [owner] if owner else [name for name in names if option in arguments_of(name)] or names:
+        for name in [owner] if owner else [name for name in names if option in arguments[name]] or names:
             shares[name][option] = options[key]
     return shares
 

@@ -3,11 +3,13 @@
 import math
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.tuning.reports import figure, text_table
+from keras_mmfusion.figures.canvas import canvas, save
+from keras_mmfusion.tables import text_table
 from keras_mmfusion.tuning.trials import sign_of
 
 # Fewer seeds than this say too little of their own spread to judge a gain by.
@@ -73,7 +75,7 @@ class Comparison:
             for row in self.rows
         ]
         missing = [f"{label} is missing. {error}" for label, error in self.failures.items()]
-        return "\n".join([text_table(header, rows), *missing])
+        return "\n".join([text_table([header, *rows]), *missing])
 
     @property
     def verdict(self) -> str:
@@ -103,7 +105,7 @@ class Comparison:
         places = np.arange(len(self.rows))
         colours = ["C0" if row["stream"] is None else "C1" for row in self.rows]
         count = len(self._splits)
-        with figure(path, 5.5 + 3 * count, 1.3 + 0.32 * len(places)) as drawn:
+        with canvas(5.5 + 3 * count, 1.3 + 0.32 * len(places)) as drawn:
             panels = drawn.subplots(1, count + 2, sharey=True, width_ratios=[3] * count + [2, 2])
             for axes, split in zip(panels, self._splits, strict=False):
                 for place, row, colour in zip(places, self.rows, colours, strict=True):
@@ -122,3 +124,4 @@ class Comparison:
             panels[0].set_ylim(len(places) - 0.5, -0.5)
             better = "higher" if sign_of(self.metric) > 0 else "lower"
             drawn.suptitle(f"Mean, standard deviation and each seed; {better} is better", fontsize="medium")
+            save(drawn, Path(path))

@@ -1,4 +1,4 @@
-"""The zoo as a KerasTuner hypermodel. `search.search_space` makes one."""
+"""The zoo as a KerasTuner hypermodel. `search_space` makes one."""
 
 import json
 import warnings
@@ -83,7 +83,8 @@ class SearchSpace(keras_tuner.HyperModel):
 
     Attributes:
         entries: For each model, what is searched.
-        fixed: For each model, the options that are not.
+        stated: For each model, the part of that which the user gave.
+        fixed: For each model, the options that are not searched.
     """
 
     def __init__(
@@ -103,10 +104,13 @@ class SearchSpace(keras_tuner.HyperModel):
         self.data = replace(data, test=data.test.select(np.arange(0)))
         self.seed = seed
         self.several = len(names) > 1
-        self.fixed = share_out(names, options)
+        self.arguments = {model: arguments_of(model, self.data) for model in names}
+        self.fixed = share_out(self.arguments, options)
+        self.classes: dict[str, type] = {}
         self.entries: dict[str, dict[str, Around | OneOf]] = {}
         self._executions: WeakKeyDictionary[HyperParameters, int] = WeakKeyDictionary()
-        for model, stated in share_out(names, {key: OneOf(key, values) for key, values in space.items()}).items():
+        self.stated = share_out(self.arguments, {key: OneOf(key, values) for key, values in space.items()})
+        for model, stated in self.stated.items():
             first = {key: entry.default for key, entry in stated.items()} | self.fixed[model]
             try:
                 built = try_build(model, self.data, first)
@@ -116,6 +120,7 @@ class SearchSpace(keras_tuner.HyperModel):
                     raise
                 warnings.warn(f"{model} is left out of the search. {refusal}", stacklevel=3)
             else:
+                self.classes[model] = type(built)
                 self.entries[model] = {key: entry for key, entry in entries.items() if key not in self.fixed[model]}
         if not self.entries:
             raise ValueError(f"None of {names} can take this data.")
@@ -148,9 +153,13 @@ class SearchSpace(keras_tuner.HyperModel):
     def settings(self, hp: HyperParameters) -> tuple[str, dict[str, Any]]:
         """A trial's model and its options, for `mmf.train`."""
         self.declare_hyperparameters(hp)
+        return self.declared_settings(hp)
+
+    def declared_settings(self, hp: HyperParameters) -> tuple[str, dict[str, Any]]:
+        """From only what `hp` holds, which for an earlier version's trial is not today's space."""
         model = hp["model"] if self.several else next(iter(self.entries))
         entries, options = self.entries[model], {}
-        for key in dict.fromkeys([*entries, *RECIPE_OPTIONS, *arguments_of(model)]):
+        for key in dict.fromkeys([*entries, *RECIPE_OPTIONS, *self.arguments[model]]):
             if found := [hp[label] for label in (f"{model}/{key}", key) if label in hp]:
                 options[key] = entries[key].read(found[0]) if key in entries else found[0]
         return model, {**options, **self.fixed[model]}

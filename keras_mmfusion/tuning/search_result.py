@@ -11,9 +11,10 @@ import keras_tuner
 import numpy as np
 from keras_tuner.engine.trial import Trial
 
-from keras_mmfusion.files import atomic_write
-from keras_mmfusion.tuning.reports import describe, figure, text_table, write_text
-from keras_mmfusion.tuning.trials import sign_of
+from keras_mmfusion.figures.canvas import canvas, save
+from keras_mmfusion.files import atomic_write, write_text
+from keras_mmfusion.tables import text_table
+from keras_mmfusion.tuning.trials import describe, sign_of
 from keras_mmfusion.tuning.tuner import Tuner
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
@@ -32,8 +33,8 @@ class Search:
 
     def __init__(self, tuner: Tuner) -> None:
         self.tuner = tuner
-        self.objective: str = tuner.book.objective.name.removeprefix("val_")
-        self._ended = {int(id): tuner.book.trials[id] for id in tuner.book.end_order}
+        self.objective: str = tuner.local_oracle.objective.name.removeprefix("val_")
+        self._ended = {int(id): tuner.local_oracle.trials[id] for id in tuner.local_oracle.end_order}
         self.trials = [self._row(self._ended[number]) for number in sorted(self._ended)]
         scored = [row for row in self.trials if row["score"] is not None]
         # Of equals the earlier wins, and so the defaults do.
@@ -44,7 +45,7 @@ class Search:
         number = int(trial.trial_id)
         result = json.loads((self.tuner.folder(trial) / "result.json").read_text())
         score = result["valid"][self.objective] if trial.status == "COMPLETED" else None
-        default = number < len(self.tuner.book.first_trials)
+        default = number < len(self.tuner.local_oracle.first_trials)
         return {"trial": number, "model": name, "options": options, "default": default, "score": score, **result}
 
     def require_best(self) -> dict[str, Any]:
@@ -81,12 +82,12 @@ class Search:
             note = "(defaults)" if row["default"] else describe(changes)
             if row["score"] is None:
                 reason = row.get("error", "The score is not a number.")
-                rows.append([row["trial"], row["model"], "failed", None, None, None, f"{note}: {reason}"])
+                rows.append([row["trial"], row["model"], "failed", "", "", "", f"{note}: {reason}"])
             else:
                 cost = f"{row['parameters']:,}", row["epochs"], f"{row['seconds']:.0f}"
                 rows.append([row["trial"], row["model"], f"{row['score']:.4f}", *cost, note])
         header = ["trial", "model", f"valid {self.objective}", "parameters", "epochs", "seconds", "changes"]
-        return text_table(header, rows)
+        return text_table([header, *rows])
 
     def __str__(self) -> str:
         return self.table
@@ -99,7 +100,7 @@ class Search:
         def column(rows: list[dict[str, Any]], key: str) -> np.ndarray:
             return np.array([row[key] for row in rows])
 
-        with figure(path, 10, 4) as drawn:
+        with canvas(10, 4) as drawn:
             by_number, by_size = drawn.subplots(1, 2, sharey=True, width_ratios=(3, 2))
             record = sign * np.maximum.accumulate(sign * column(scored, "score"))
             by_number.step(column(scored, "trial"), record, where="post", color="0.6", label="best so far", zorder=1)
@@ -122,6 +123,7 @@ class Search:
             by_size.xaxis.set_major_formatter("{x:,.0f}")
             by_size.locator_params(axis="x", nbins=4)
             drawn.legend(*by_number.get_legend_handles_labels(), loc="outside right upper")
+            save(drawn, Path(path))
 
     def write(self) -> None:
         """Puts the table, the plot and the best model in the search's directory."""

@@ -1,18 +1,13 @@
 """Search spaces for KerasTuner, which is imported only when one is asked for."""
 
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from keras_mmfusion import extras
 from keras_mmfusion.data.dataset import Dataset
 
 if TYPE_CHECKING:
     from keras_mmfusion.tuning.hypermodel import SearchSpace
-
-
-def require_tune_extra(purpose: str, *modules: str) -> None:
-    if missing := [module for module in modules if not find_spec(module)]:
-        raise ImportError(f'{purpose} needs {" and ".join(missing)}: pip install ".[tune]"')
 
 
 def search_space(
@@ -33,7 +28,7 @@ def search_space(
         seed: The seed of every trial's weights, dropout and batches.
         **options: Options of `mmf.train` that are the same in every trial, and so are not searched.
     """
-    require_tune_extra("A search space", "keras_tuner")
+    extras.require("A search space", "tune", "keras_tuner")
     from keras_mmfusion.tuning.hypermodel import SearchSpace
 
     return SearchSpace(name, data, space or {}, seed, options)

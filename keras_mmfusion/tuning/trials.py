@@ -2,19 +2,20 @@
 
 import gc
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import keras
 
 from keras_mmfusion import checks
+from keras_mmfusion.children import call_in_child, can_import
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.inference.scoring import score
 from keras_mmfusion.tasks import task_of
-from keras_mmfusion.training.children import Child, can_import
 from keras_mmfusion.training.run import train_model
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.registry import lookup
 
 _ERRORS = ("mae", "mse", "rmse")
 Runner = Callable[..., dict[str, Any]]
@@ -33,25 +34,27 @@ def sign_of(metric: str) -> int:
     return -1 if metric in _ERRORS else 1
 
 
-def reason_for(error: Exception) -> str:
-    """Why a run failed, in one line. Raises what is not the run's fault, such as a full disk or a foreign folder."""
-    if isinstance(error, OSError) and not isinstance(error, ChildProcessError):
-        raise error
-    return f"{type(error).__name__}: {textwrap.shorten(str(error), 500)}"
+def describe(options: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={x:.3g}" if isinstance(x, float) else f"{key}={x}" for key, x in options.items())
 
 
 def choose_runner() -> Runner:
-    """A function that takes `train`'s arguments, and keeps only the scores. Call this before any model is built."""
+    """A function that takes `train`'s arguments, and gives only the scores or the `error`.
+
+    Call this before any model is built.
+    """
     apart = keras.backend.backend() == "tensorflow" and _leave_gpu_memory_to_children()
 
     def run(name: str, data: Dataset, **settings: Any) -> dict[str, Any]:
-        # TensorFlow never frees what XLA has compiled. But an encoder would not reach a child as it is.
-        if apart and can_import(name) and not settings.get("encoders"):
-            with Child() as child:
-                child.start(partial(_run_in_child, name, data, settings))
-                return child.receive()
         try:
+            # TensorFlow never frees what XLA has compiled. But an encoder would not reach a child as it is.
+            if apart and can_import(lookup(name).builder) and not settings.get("encoders"):
+                return call_in_child(partial(_run, name, data, settings), [name])
             return _run(name, data, settings)
+        except Exception as error:  # too large for the memory, say, or diverged
+            if isinstance(error, OSError) and not isinstance(error, ChildProcessError):
+                raise  # a full disk or a foreign folder is not the run's fault
+            return {"error": f"{type(error).__name__}: {textwrap.shorten(str(error), 500)}"}
         finally:
             if keras.backend.backend() == "jax":
                 import jax
@@ -69,10 +72,6 @@ def _run(name: str, data: Dataset, settings: dict[str, Any]) -> dict[str, Any]:
     scores = {split: score(model, data[split]).scores for split in ("valid", "test") if len(data[split])}
     seconds = round(sum(epoch["seconds"] for epoch in history), 2)
     return {**scores, "parameters": model.count_params(), "epochs": len(history), "seconds": seconds}
-
-
-def _run_in_child(name: str, data: Dataset, settings: dict[str, Any], send: Callable[[Any], None]) -> None:
-    send(_run(name, data, settings))
 
 
 def _leave_gpu_memory_to_children() -> bool:

@@ -4,6 +4,7 @@ import json
 import time
 import warnings
 from collections.abc import Callable
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,11 @@ import numpy as np
 from keras_tuner import oracles
 from keras_tuner.engine.trial import Trial
 
-from keras_mmfusion.files import atomic_write
+from keras_mmfusion.files import write_text
 from keras_mmfusion.training.recipe import recipe_for
 from keras_mmfusion.training.run_folder import write_json
 from keras_mmfusion.tuning.hypermodel import SearchSpace
-from keras_mmfusion.tuning.reports import describe
-from keras_mmfusion.tuning.trials import Runner, reason_for
+from keras_mmfusion.tuning.trials import Runner, describe
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 PROJECT = "trials"
@@ -31,14 +31,11 @@ class _Oracle(keras_tuner.Oracle):
     """
 
     first_trials: list[dict[str, Any]]
-
-    @property
-    def path(self) -> Path:
-        return Path(self._get_oracle_fname())
+    path: Path
 
     @property
     def finished(self) -> bool:
-        return len(self.trials) >= self.max_trials and not self._retry_queue
+        return len(self.end_order) >= max(self.max_trials, len(self.trials))
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         if len(self.trials) < len(self.first_trials):
@@ -49,35 +46,49 @@ class _Oracle(keras_tuner.Oracle):
         state = self.get_state()
         # KerasTuner saves an ended trial as still going, and would run it again.
         state["ongoing_trials"] = {who: id for who, id in state["ongoing_trials"].items() if id not in self.end_order}
-        with atomic_write(self.path) as scratch:
-            scratch.write_text(json.dumps([state, [trial.get_state() for trial in self.trials.values()]]))
+        write_text(self.path, json.dumps([state, [trial.get_state() for trial in self.trials.values()]]))
 
     def reload(self) -> None:
         state, trials = json.loads(self.path.read_text())
         self.trials = {trial["trial_id"]: Trial.from_state(trial) for trial in trials}
-        self.set_state(state)
-        for trial in self.ongoing_trials.values():
-            trial.metrics.metrics.clear()
-            self._retry_queue.append(trial.trial_id)
-        self.ongoing_trials: dict[str, Trial] = {}
-
-    def _save_trial(self, trial: Trial) -> None:
-        pass
+        unfinished = list(state["ongoing_trials"].values())
+        for id in unfinished:
+            self.trials[id].metrics.metrics.clear()
+        self.set_state({**state, "ongoing_trials": {}, "retry_queue": [*state["retry_queue"], *unfinished]})
 
 
 class _Random(_Oracle, oracles.RandomSearchOracle):
     pass
 
 
-class _Bayesian(_Oracle, oracles.BayesianOptimizationOracle):
+class _GaussianProcess(oracles.RandomSearchOracle):
+    """Random at first, and wherever the process proposes a repeat."""
+
+    def __init__(self, random_trials: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.random_trials = random_trials
+
     def populate_space(self, trial_id: str) -> dict[str, Any]:
-        # KerasTuner does not save this generator, and a resumed search must equal an unbroken one.
-        self._random_state = np.random.RandomState([self.seed, len(self.trials)])
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="sklearn")  # about the fit to a few trials, which nobody can mend
-            response = super().populate_space(trial_id)
-        repeated = len(self.trials) >= len(self.first_trials) and response["values"]
-        return self._random_populate_space() if repeated and self._duplicate(response["values"]) else response
+        scores = [trial.score for trial in self.trials.values() if trial.status == "COMPLETED"]
+        if len(scores) >= self.random_trials:
+            # A new one each time: KerasTuner does not save its generator, and a resumed search must equal an
+            # unbroken one. By default it takes scores for exact, while a good part of their variance is the seed's.
+            settings = {"seed": self.seed + len(self.trials), "hyperparameters": self.hyperparameters, "alpha": 0.1}
+            advisor = oracles.BayesianOptimizationOracle(self.objective, num_initial_points=1, **settings)
+            advisor.trials = {id: copy(trial) for id, trial in self.trials.items()}
+            for trial in self.ongoing_trials.values():  # taken for average, so that other workers look elsewhere
+                guess = advisor.trials[trial.trial_id]
+                guess.status, guess.score = "COMPLETED", np.mean(scores)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="sklearn")  # about a fit to few trials, which nobody can mend
+                response = advisor.populate_space(trial_id)
+            if all(trial.hyperparameters.values != response["values"] for trial in self.trials.values()):
+                return response
+        return super().populate_space(trial_id)
+
+
+class _Bayesian(_Oracle, _GaussianProcess):
+    pass
 
 
 class _Hyperband(_Oracle, oracles.HyperbandOracle):
@@ -101,11 +112,11 @@ def make_oracle(method: str, space: SearchSpace, objective: keras_tuner.Objectiv
         oracle = _Hyperband(max_trials - len(first_trials), max_epochs=epochs, **options)
     elif method == "bayesian":
         # KerasTuner would start with three random trials an entry, which is more than most searches have.
-        # It would also take scores for exact, while a good part of their variance is the seed's.
         random_trials = int(np.clip(max_trials // 4, 2, 20))
-        oracle = _Bayesian(num_initial_points=len(first_trials) + random_trials, alpha=0.1, **options)
+        oracle = _Bayesian(len(first_trials) + random_trials, **options)
     else:
         oracle = _Random(**options)
+    space.declare_hyperparameters(oracle.hyperparameters)
     oracle.first_trials, oracle.max_trials, oracle.verbose = first_trials, max_trials, 0
     return oracle
 
@@ -114,38 +125,36 @@ class Tuner(keras_tuner.Tuner):
     """Each trial is a run of `train`, in a folder of its own, and is scored by `evaluate` on the validation split.
 
     Attributes:
-        book: The oracle of this process. On a worker it is only a copy, and `oracle` speaks to the chief's.
+        local_oracle: The oracle of this process. On a worker it is only a copy, and `oracle` speaks to the chief's.
     """
-
-    hypermodel: SearchSpace
 
     def __init__(
         self, oracle: _Oracle, space: SearchSpace, directory: Path, run: Runner, say: Callable[[str], None]
     ) -> None:
-        self.book = oracle
+        self.local_oracle = oracle
         self.run = run
         self.say = say
-        super().__init__(oracle, space, directory=str(directory), project_name=PROJECT)
+        # Given the space here, KerasTuner would build every model to learn what the oracle has already.
+        super().__init__(oracle, directory=str(directory), project_name=PROJECT)
+        self.hypermodel = space
+        oracle.path = Path(self.project_dir, "oracle.json")
         if oracle.path.exists():
             oracle.reload()
 
     @property
     def is_worker(self) -> bool:
-        return self.oracle is not self.book
-
-    def _populate_initial_space(self) -> None:
-        self.hypermodel.declare_hyperparameters(self.book.hyperparameters)
+        return self.oracle is not self.local_oracle
 
     def save(self) -> None:
         if not self.is_worker:
-            self.book.save()
+            self.local_oracle.save()
 
     def folder(self, trial: Trial) -> Path:
         # By number, since the ids gain zeros when `max_trials` is raised.
         return Path(self.project_dir, str(int(trial.trial_id)))
 
     def settings(self, trial: Trial) -> tuple[str, dict[str, Any]]:
-        name, options = self.hypermodel.settings(trial.hyperparameters)
+        name, options = self.hypermodel.declared_settings(trial.hyperparameters)
         # Hyperband's longer trials start afresh: a cosine that has ended cannot be continued.
         if "tuner/epochs" in trial.hyperparameters:
             options["epochs"] = trial.hyperparameters["tuner/epochs"]
@@ -155,29 +164,26 @@ class Tuner(keras_tuner.Tuner):
         if self.is_worker:
             time.sleep(0.1)  # an idle worker asks again at once
 
-    def run_trial(self, trial: Trial) -> dict[str, float]:
-        title, folder, data = f"Trial {int(trial.trial_id)}", self.folder(trial), self.hypermodel.data
+    def on_trial_begin(self, trial: Trial) -> None:
+        """Trains here, since KerasTuner takes any error in `run_trial`, a full disk too, for the trial's own."""
+        title, folder, space = f"Trial {int(trial.trial_id)}", self.folder(trial), self.hypermodel
         name, options = self.settings(trial)
         self.say(f"{title}: {name} with {describe(options)}")
-        try:
-            result = self.run(name, data, seed=self.hypermodel.seed, directory=folder, **options)
-        except Exception as error:
-            reason = reason_for(error)
-            self.say(f"{title} failed. {reason}")
-            write_json(folder / "result.json", {"error": reason})
-            raise keras_tuner.errors.FailedTrialError(reason) from None
+        result = self.run(name, space.data, seed=space.seed, directory=folder, **options)
         write_json(folder / "result.json", result)
-        objective, scores = self.oracle.objective.name, result["valid"]
-        self.say(f"{title}: {objective} {scores[objective.removeprefix('val_')]:.4f}")
-        return {f"val_{metric}": value for metric, value in scores.items()}
+        self._scores = {f"val_{metric}": value for metric, value in result.get("valid", {}).items()}
+        self._error, objective = result.get("error"), self.oracle.objective.name
+        self.say(
+            f"{title} failed. {self._error}" if self._error else f"{title}: {objective} {self._scores[objective]:.4f}"
+        )
 
-    def _try_run_and_update_trial(self, trial: Trial) -> None:
-        """KerasTuner's would take any error for the trial's own, and print its traceback."""
-        try:
-            self._run_and_update_trial(trial)
-            trial.status = "COMPLETED"
-        except keras_tuner.errors.FailedTrialError as error:
-            trial.status, trial.message = "FAILED", str(error)
+    def run_trial(self, trial: Trial) -> dict[str, float]:
+        return self._scores or {self.oracle.objective.name: 0.0}  # a failed trial's score is never read
+
+    def on_trial_end(self, trial: Trial) -> None:
+        if self._error:
+            trial.status, trial.message = "FAILED", self._error
+        super().on_trial_end(trial)
 
     def load_model(self, trial: Trial) -> FusionModel:
         return keras.saving.load_model(self.folder(trial) / "model.keras")

@@ -1,5 +1,6 @@
 """The models by name, each with its builder, training recipe and search space."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -28,6 +29,11 @@ class Entry:
     recipe: Recipe
     choices: Callable[[Spec], Choices]
 
+    def model_class(self, data: Any) -> type:
+        """A user's builder need not say what it returns, so it is called, and may refuse the data."""
+        cls = inspect.signature(self.builder, eval_str=True).return_annotation if is_built_in(self.builder) else None
+        return cls if isinstance(cls, type) and cls is not inspect.Signature.empty else type(self.builder(data))
+
 
 _ENTRIES: dict[str, Entry] = {}
 
@@ -44,6 +50,11 @@ def register(
         return builder
 
     return decorate
+
+
+def is_built_in(definition: Any) -> bool:
+    """Whether a class or a function is this package's, and not a user's."""
+    return str(definition.__module__).partition(".")[0] == "keras_mmfusion"
 
 
 def list_models() -> list[str]:

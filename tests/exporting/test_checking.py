@@ -19,7 +19,7 @@ def test_a_mismatch_is_an_error_and_leaves_everything_as_it_was(tmp_path, monkey
         copy.head.biases["output"].assign_add([0.01])
         return copy
 
-    monkeypatch.setattr("keras_mmfusion.workflows.export.portable_copy", faulty)
+    monkeypatch.setattr("keras_mmfusion.exporting.conversion.portable_copy", faulty)
     (tmp_path / "model.tflite").write_text("mine")
     for path, options in [("new/serving", {}), ("model.tflite", {"overwrite": True, "quantize": "int8"})]:
         with pytest.raises(ValueError, match=r"float32 .* differs from Keras"):

@@ -29,7 +29,7 @@ def test_the_command_gives_the_same_accuracy(tmp_path, capsys):
 @pytest.mark.one_backend
 @pytest.mark.skipif(BACKEND == "tensorflow", reason="TensorFlow needs no child process")
 def test_the_child_is_held_to_the_parents_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_mmfusion.workflows.export.portable_copy", lambda x: randomize(conversion.copy_of(x)))
+    monkeypatch.setattr(conversion, "portable_copy", lambda x: randomize(conversion.copy_of(x)))
     with pytest.raises(ValueError, match="differs from Keras"):
         mmf.export(tiny("gramformer"), tmp_path / "serving")
     assert list(tmp_path.iterdir()) == []

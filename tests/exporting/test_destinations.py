@@ -42,8 +42,10 @@ def test_data_of_another_task_is_refused(tmp_path):
 
 
 def test_a_missing_package_gets_the_install_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "find_spec", lambda name: name not in ("tensorflow", "ai_edge_litert"))
-    with pytest.raises(ImportError, match="pip install tensorflow ai-edge-litert"):
+    monkeypatch.setattr(mmf.extras, "find_spec", lambda name: name not in ("tensorflow", "ai_edge_litert"))
+    with pytest.raises(
+        ImportError, match=r'needs tensorflow and ai_edge_litert: pip install "keras-mmfusion\[export\]"'
+    ):
         mmf.export(small("mfn"), tmp_path / "model.tflite")
 
 

@@ -43,11 +43,11 @@ class Pooled(mmf.zoo.FusionModel):
         return sum(lengths)
 
 
-def pooled(data, **options) -> Pooled:
+def pooled(data, **options):
     return build(Pooled, data, **options)
 
 
-def fussy(data, **options) -> Pooled:
+def fussy(data, **options):
     raise ValueError("It has too many streams.")
 
 

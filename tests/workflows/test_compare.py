@@ -6,9 +6,12 @@ import pytest
 import keras_mmfusion as mmf
 from keras_mmfusion.training.callback import RecipeCallback
 from keras_mmfusion.tuning.comparison import Comparison, Contestant
+from keras_mmfusion.tuning.contest import line_up
+from keras_mmfusion.zoo.building import build
+from keras_mmfusion.zoo.registry import Recipe, register
 from mmfusion_cli.main import main
 from tests.helpers import normal
-from tests.workflows.pooled import uneven_data
+from tests.workflows.pooled import Pooled, uneven_data
 
 pytestmark = [pytest.mark.one_backend, pytest.mark.usefixtures("tiny_models")]
 SMALL = {"epochs": 1, "batch_size": 32, "depth": 1, "width": 8, "verbose": 0}
@@ -38,6 +41,31 @@ def test_models_and_baselines_are_ranked_and_resumed(tmp_path, monkeypatch):
         mmf.compare(uneven_data(), "pooled", directory=tmp_path, **SMALL)
     with pytest.raises(FileExistsError, match="a run that differs in epochs"):
         mmf.compare(data, "pooled", seeds=[4], directory=tmp_path, **SMALL | {"epochs": 2})
+
+
+def test_an_option_reaches_a_users_model_whose_builder_has_no_annotation():
+    def sized(data, size=3, learning_rate=0.1, **options):
+        return build(Pooled, data, **{"width": size, **options}, learning_rate=learning_rate)
+
+    register(Recipe())(sized)
+    options = {"width": 8, "size": 5, "learning_rate": 0.5, "hidden_units": 7}
+    mine, other, builtin = line_up(["pooled", "sized", "lf_lstm"], False, uneven_data(), options)
+    assert mine.options == {"width": 8, "learning_rate": 0.5}
+    assert other.options == {"width": 8, "size": 5, "learning_rate": 0.5}
+    assert builtin.options == {"width": 8, "learning_rate": 0.5, "hidden_units": 7}
+
+
+def test_a_folder_is_refused_after_the_models_code_was_edited(tmp_path, monkeypatch):
+    settings = {"seeds": 1, "baselines": False, "directory": tmp_path / "compare", "epochs": 1, "verbose": 0}
+    search = {"max_trials": 1, "directory": tmp_path / "tune", "epochs": 1, "verbose": 0}
+    mmf.compare(uneven_data(), "pooled", **settings)
+    mmf.tune("pooled", uneven_data(), **search)
+    fuse = Pooled.fuse
+    monkeypatch.setattr(Pooled, "fuse", lambda self, streams, training: -fuse(self, streams, training))
+    with pytest.raises(FileExistsError, match="a run that differs in code"):
+        mmf.compare(uneven_data(), "pooled", **settings)
+    with pytest.raises(FileExistsError, match="a search that differs in code"):
+        mmf.tune("pooled", uneven_data(), **search)
 
 
 def contestant(stream, valid, test):

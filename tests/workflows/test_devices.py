@@ -1,10 +1,9 @@
-import io
 import json
 import os
-import pickle
 import socket
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -16,7 +15,7 @@ from hypothesis import strategies as st
 
 import keras_mmfusion as mmf
 from keras_mmfusion.training.callback import RecipeCallback
-from keras_mmfusion.training.children import _Pickler
+from keras_mmfusion.training.devices import _Several
 from keras_mmfusion.training.replicas import EvenBatches
 from tests.helpers import BACKEND, apart, close, normal, python, small_options, toy_data
 from tests.workflows.pooled import NO_NOISE, PRELUDE, outcome, uneven_data
@@ -90,7 +89,7 @@ def step_targets():
 
 
 @needs_ddp
-def test_torch_starts_its_own_processes_and_resumes_a_run_of_one_device(tmp_path, monkeypatch):
+def test_torch_starts_its_own_processes_and_resumes_a_run_of_one_device(tmp_path, tmp_path_factory, monkeypatch):
     import torch
 
     if torch.cuda.device_count() == 1:
@@ -101,11 +100,16 @@ def test_torch_starts_its_own_processes_and_resumes_a_run_of_one_device(tmp_path
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(RecipeCallback, "on_train_batch_end", lambda self, *_, **__: 1 / (1 - len(self.history)))
         mmf.train("mfn", data, directory=tmp_path, **settings)
+    (scratch := tmp_path_factory.mktemp("scratch") / "my files %20#?é").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     shared = mmf.train("mfn", data, directory=tmp_path, devices=2, **settings)
-    close(outcome(shared), outcome(straight), 1e-3)
+    close(before := outcome(shared), outcome(straight), 1e-3)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["curves.png", "model.keras", "run.json"]
     assert not torch.distributed.is_initialized()
-    assert shared.fit(data.train.batches(), verbose=0).history["loss"]  # an ordinary model again
+    for model in (shared, straight):  # an ordinary model again, with the optimiser's state
+        model.fit(data.train.batches(shuffle=False), verbose=0)
+    apart(outcome(shared), before)
+    close(outcome(shared), outcome(straight), 1e-3)
 
 
 @needs_ddp
@@ -118,15 +122,6 @@ def test_a_process_that_dies_is_reported_and_not_waited_for(monkeypatch):
     expected = pytest.raises(ChildProcessError, match=r"ended with status 1\. No memory left")
     with expected, process_group(2, os.getpid):
         pass
-
-
-@pytest.mark.one_backend
-def test_a_mapped_array_goes_to_a_process_by_name(tmp_path):
-    np.save(tmp_path / "big.npy", normal(5000, 4))
-    view = np.asarray(np.load(tmp_path / "big.npy", mmap_mode="r"))[7:, 1:]
-    _Pickler(sent := io.BytesIO()).dump(view)
-    assert sent.tell() < 1000
-    np.testing.assert_array_equal(pickle.loads(sent.getvalue()), view)
 
 
 @pytest.mark.one_backend
@@ -153,6 +148,7 @@ def test_impossible_devices_are_refused(options, message):
 
 
 @needs_ddp
-def test_the_devices_must_divide_the_batch():
-    with pytest.raises(ValueError, match=r"multiple of 2, but is 7|`devices` is 2"):
+def test_the_devices_must_divide_the_batch(monkeypatch):
+    monkeypatch.setattr(_Several, "require", lambda *_: None)  # however few this machine has
+    with pytest.raises(ValueError, match="`batch_size` must be a multiple of 2, but is 7"):
         mmf.train("mfn", toy_data(), devices=2, batch_size=7)

@@ -51,10 +51,12 @@ def test_bad_input_names_the_cause(run, message):
 
 
 @pytest.mark.parametrize("name", mmf.zoo.list_models())
-def test_a_much_repeated_shape_still_reads_new_inputs_and_weights(name):
+def test_a_much_repeated_shape_still_reads_new_inputs_and_weights(name, monkeypatch):
     model = small(name)
     for _ in range(RECORD_AFTER + 1):
         mmf.predict(model, {key: [normal(5, width)] for key, width in WIDTHS.items()})
     randomize(model).stem.means[0].assign(np.ones(5))
-    other = {key: normal(1, 7, width) for key, width in WIDTHS.items()}
-    close(mmf.predict(model, {key: list(x) for key, x in other.items()}), model.predict_on_batch(other))
+    other = {key: normal(1, 5, width, seed=1) for key, width in WIDTHS.items()}
+    expected = model.predict_on_batch(other)
+    monkeypatch.setattr(type(model), "fuse", None)  # so only what was recorded or compiled can answer
+    close(mmf.predict(model, {key: list(x) for key, x in other.items()}), expected)

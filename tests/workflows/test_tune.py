@@ -15,6 +15,7 @@ import pytest
 
 import keras_mmfusion as mmf
 from keras_mmfusion.tuning import trials as runs
+from keras_mmfusion.tuning.tuner import make_oracle
 from mmfusion_cli.main import main
 from tests.helpers import BACKEND, close, python, toy_data
 from tests.workflows.pooled import PRELUDE, outcome, uneven_data
@@ -38,7 +39,7 @@ def test_a_search_starts_with_the_defaults_and_keeps_no_trial_in_memory(monkeypa
         models.append(weakref.ref(model := mmf.train(*arguments, **options)))
         return model
 
-    monkeypatch.setattr(runs, "train", train)
+    monkeypatch.setattr(runs, "train_model", train)
     search = tune(max_trials=1, epochs=1)
     assert [model() for model in models] == ([] if BACKEND == "tensorflow" else [None])  # there, in children
     (first,) = (row["options"] for row in search.trials)
@@ -98,14 +99,17 @@ mmf.tune("pooled", uneven_data(), max_trials=5, method="bayesian", directory=sys
 
 
 @one_backend
-def test_a_search_with_older_defaults_opens_but_takes_no_more_trials(tmp_path):
+def test_a_search_of_another_version_opens_but_takes_no_more_trials(tmp_path):
     search = tune(directory=tmp_path, max_trials=1)
     record = json.loads((tmp_path / "search.json").read_text())
-    del record["defaults"]
+    del record["version"]
+    record["settings"]["space"].append("Choice(name: 'an option that is searched no more')")
     (tmp_path / "search.json").write_text(json.dumps(record))
     assert summary(tune(directory=tmp_path, max_trials=1)) == summary(search)
     with pytest.raises(FileExistsError, match="other defaults"):
         tune(directory=tmp_path, max_trials=2)
+    with pytest.raises(FileExistsError, match="differs in space"):
+        tune(directory=tmp_path, max_trials=1, space={"width": [3, 5]})
 
 
 @one_backend
@@ -211,3 +215,17 @@ def test_plain_hyperband_takes_a_users_data_and_callbacks(form, tmp_path):
 def test_executions_of_one_trial_differ_in_seed():
     space, hp = mmf.zoo.search_space("pooled", uneven_data(), epochs=1), keras_tuner.HyperParameters()
     assert len({space.fit(hp, space.build(hp), verbose=0)["loss"] for _ in range(2)}) == 2
+
+
+@one_backend
+def test_a_bayesian_search_gives_workers_different_trials():
+    space = mmf.zoo.search_space("pooled", uneven_data())
+    oracle = make_oracle("bayesian", space, keras_tuner.Objective("val_accuracy", "max"), 8)
+    oracle.save = oracle._save_trial = lambda *_: None
+    for score in (0.5, 0.7, 0.6):
+        trial = oracle.create_trial("first")
+        oracle.update_trial(trial.trial_id, {"val_accuracy": score})
+        trial.status = "COMPLETED"
+        oracle.end_trial(trial)
+    first, second = (oracle.create_trial(worker).hyperparameters.values for worker in ("first", "second"))
+    assert first != pytest.approx(second, rel=0.01)

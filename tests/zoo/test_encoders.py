@@ -319,3 +319,18 @@ def test_a_preset_leaves_an_encoder_alone_and_drops_the_recipe_that_it_replaces(
     for ours, theirs in zip(backbone.get_weights(), before, strict=True):
         close(ours, theirs, 0)
     assert np.isfinite(mmf.predict(model, {"text": [np.array([[3], [5]])], "timing": None, "audio": None})).all()
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="lookup tables are TensorFlow's")
+def test_an_encoder_with_a_lookup_table_trains_predicts_and_saves(tmp_path):
+    lookup = layers.IntegerLookup(mask_token=0)
+    lookup.adapt(np.array([100, 200, 200]))
+    encoder = keras.Sequential([keras.Input((None,), dtype="int64"), lookup, layers.Embedding(4, 4, mask_zero=True)])
+    classes = np.arange(12) % 2
+    inputs = {"text": np.tile(100.0 + 100 * classes[:, None, None], (1, 3, 1)), "voice": np.zeros((12, 3, 3))}
+    data = mmf.data.from_arrays(inputs, classes, split=["train"] * 8 + ["valid"] * 4)
+    model = mmf.train("lmf", data, encoders={"text": encoder}, epochs=1, directory=tmp_path, **TINY)
+    predicted = mmf.predict(model, inputs)
+    close(predicted, model.predict(inputs, verbose=0))
+    apart(predicted[0], predicted[1])  # so the copy that was trained has the vocabulary
+    close(mmf.predict(keras.saving.load_model(tmp_path / "model.keras"), inputs), predicted)

@@ -43,15 +43,18 @@ class FineTuningAdam(keras.optimizers.Adam):
             self._shares = [
                 1.0 if not in_encoder(x) else self.lora_share if is_lora(x) else self.encoder_share for x in variables
             ]
+            # Adam's last variables are a mean and a square for each weight. Saved files fix that order.
+            plain = not self.amsgrad and not any(x.overwrite_with_gradient for x in variables)
+            self._moments = self.variables[-2 * len(variables) :] if plain else []
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
+        index = self._get_variable_index(variable)  # as in Keras's own guide to subclassing `Optimizer`
         rate = learning_rate * self._shares[index]
-        if keras.backend.backend() != "torch" or self.amsgrad:
+        if keras.backend.backend() != "torch" or not self._moments:
             super().update_step(gradient, variable, rate)
             return
         # The same step in place. torch fuses nothing, and Keras's temporaries cost as much as the backward pass.
-        count, mean, square = self.iterations + 1, self._momentums[index].value, self._velocities[index].value
+        count, mean, square = self.iterations + 1, self._moments[2 * index].value, self._moments[2 * index + 1].value
         rate = rate * (1 - self.beta_2**count) ** 0.5 / (1 - self.beta_1**count)
         mean.lerp_(gradient, 1 - self.beta_1)
         square.mul_(self.beta_2).addcmul_(gradient, gradient, value=1 - self.beta_2)

@@ -77,6 +77,8 @@ class Signature:
         self.steps = None if is_frame else shape[0]
         self.limit = self.steps or (None if is_frame else getattr(model, "max_sequence_length", None))
         self.vocabulary = getattr(model, "vocabulary_size", None) or max((x.input_dim for x in tables), default=None)
+        if any(isinstance(layer, keras.layers.IntegerLookup | keras.layers.Hashing) for layer in sublayers(model)):
+            self.vocabulary = None  # the ids are not the table's rows
         self.has_mask_input = "mask" in self._roles
 
     def _declared_inputs(self) -> Any:

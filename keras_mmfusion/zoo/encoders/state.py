@@ -10,6 +10,9 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mmfusion import extras
+from keras_mmfusion.zoo.copying import copy_values
+
 
 def sublayers(model: keras.Layer) -> list[keras.Layer]:
     """The model and every layer inside it, in no fixed order. Keras lists only a model's direct children."""
@@ -38,6 +41,10 @@ def _adaptable(model: keras.Layer) -> list[keras.Layer]:
     return sorted((x for x in layers if id(x.weights[0]) in place), key=lambda x: place[id(x.weights[0])])
 
 
+def _lookups(model: keras.Layer) -> list[keras.layers.IntegerLookup]:
+    return [layer for layer in sublayers(model) if isinstance(layer, keras.layers.IntegerLookup)]
+
+
 def _lora_settings(model: keras.Layer) -> list[list[Any]]:
     return [[index, x.lora_rank, x.lora_alpha] for index, x in enumerate(_adaptable(model)) if x.lora_enabled]
 
@@ -59,8 +66,8 @@ def from_config(config: Mapping[str, Any]) -> keras.Layer:
     if str(config["model"].get("module")).startswith("keras_hub"):
         try:
             import_module("keras_hub")
-        except ImportError as error:
-            raise ImportError(f'This model has a KerasHub encoder: pip install ".[hub]". ({error})') from error
+        except ImportError as error:  # also where it is installed, beside a Keras that is too new for it
+            raise extras.missing("This model's encoder", "hub", "keras_hub", "the Keras that it suits") from error
     return keras.saving.deserialize_keras_object(config["model"])
 
 
@@ -98,6 +105,7 @@ def copy_of(model: keras.Layer, build: Callable[[keras.Layer], Any]) -> keras.La
     """A built model's twin. Its dropout, and any LoRA that is still untrained, follow the current seed."""
     classes = {keras.saving.get_registered_name(type(layer)): type(layer) for layer in sublayers(model)}
     own = {name: cls for name, cls in classes.items() if not cls.__module__.startswith(("keras.", "keras_hub."))}
+    vocabularies = {table.name: table.get_vocabulary() for table in _lookups(model)}
     try:
         config = to_config(model)
         # The config was made a moment ago from an object that runs here already.
@@ -105,8 +113,9 @@ def copy_of(model: keras.Layer, build: Callable[[keras.Layer], Any]) -> keras.La
         if not twin.built:
             build(twin)
         restore(twin, config)
-        for ours, theirs in zip(twin.weights, model.weights, strict=True):
-            ours.assign(theirs.numpy())
+        copy_values(model.weights, twin.weights)
+        for table in _lookups(twin):  # a vocabulary that was adapted is in neither the config nor the weights
+            table.set_vocabulary(vocabularies[table.name])
     except (NotImplementedError, TypeError, ValueError, IndexError) as error:
         raise ValueError(
             f"Training works on a copy of the encoder {model.name!r}, but Keras cannot rebuild it from its config. "
@@ -123,6 +132,8 @@ def summaries(models: Mapping[str, keras.Layer]) -> dict[str, Any]:
 
 def _summary(model: keras.Layer) -> dict[str, Any]:
     digest = hashlib.sha256(repr([_lora_settings(model), _frozen(model)]).encode())
+    for vocabulary in sorted(list(map(int, table.get_vocabulary())) for table in _lookups(model)):
+        digest.update(repr(vocabulary).encode())
     for weight in model.weights:
         if not is_lora(weight) or weight.name.endswith("_b"):  # the first factor starts at random
             digest.update(weight.numpy().tobytes())

@@ -1,37 +1,56 @@
-"""Runs a job in a new interpreter, which never imports the caller's script and never outlives the caller."""
+"""Runs a job in a new interpreter, which never imports the caller's script and never outlives the caller.
 
+multiprocessing's workers import the script. loky's outlive a killed caller, and get a copy of a memory-mapped array.
+"""
+
+import ctypes
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_mmfusion.zoo.registry import list_models, lookup, register
+from keras_mmfusion.zoo.registry import lookup, register
 
 # A job is called with a function that sends a value back.
 Job = Callable[[Callable[[Any], None]], None]
 # Standard output carries the answers, so it is set aside before an import can print to it.
 _START = f"import os; answers = os.dup(1); os.dup2(2, 1); from {__name__} import _serve; _serve(answers)"
+_LOG_LINES = 5
+_PR_SET_PDEATHSIG = 1
 
 
-def can_import(name: str) -> bool:
-    """Whether a child could find this model: not if it is defined in a script or a notebook."""
-    builder = lookup(name).builder
-    return builder.__module__ != "__main__" and "<locals>" not in builder.__qualname__
+def can_import(definition: Any) -> bool:
+    """Whether a child could find this class or function: not if it is defined in a script or a notebook."""
+    module = definition.__module__
+    return module != "__main__" and module in sys.modules and "<locals>" not in definition.__qualname__
+
+
+def call_in_child(function: Callable[[], Any], models: Iterable[str] = (), **environment: str) -> Any:
+    with Child(**environment) as child:
+        child.start(partial(_send_result, function), models)
+        return child.receive()
+
+
+def _send_result(function: Callable[[], Any], send: Callable[[Any], None]) -> None:
+    send(function())
 
 
 class Child:
     """A context manager: leaving it ends the process."""
 
-    def __init__(self) -> None:
-        environment = {**os.environ, "KERAS_BACKEND": keras.backend.backend(), "PYTHONPATH": os.pathsep.join(sys.path)}
+    def __init__(self, **environment: str) -> None:
+        inherited = {"KERAS_BACKEND": keras.backend.backend(), "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        environment = {**os.environ, **inherited, **environment}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
         self.process: Any = subprocess.Popen([sys.executable, "-P", "-c", _START], env=environment, **pipes)
@@ -46,10 +65,11 @@ class Child:
             with suppress(BrokenPipeError):
                 file.close()
 
-    def start(self, job: Job) -> None:
-        models = [(lookup(name).builder, lookup(name).recipe) for name in list_models() if can_import(name)]
+    def start(self, job: Job, models: Iterable[str] = ()) -> None:
+        """`models` names those that the job needs in the registry."""
+        entries = [(entry.builder, entry.recipe) for entry in map(lookup, models) if can_import(entry.builder)]
         with suppress(BrokenPipeError):  # `receive` says why
-            _Pickler(self.process.stdin, pickle.HIGHEST_PROTOCOL).dump((job, models, keras.config.dtype_policy().name))
+            _Pickler(self.process.stdin, pickle.HIGHEST_PROTOCOL).dump((job, entries, keras.config.dtype_policy().name))
             self.process.stdin.flush()
 
     def receive(self) -> Any:
@@ -59,8 +79,8 @@ class Child:
         except EOFError:
             status = self.process.wait()
             self._log.seek(0)
-            last_words = "".join(self._log.read().decode(errors="replace").strip().splitlines()[-1:])
-            raise ChildProcessError(f"A training process ended with status {status}. {last_words}".strip()) from None
+            last_words = "\n".join(self._log.read().decode(errors="replace").strip().splitlines()[-_LOG_LINES:])
+            raise ChildProcessError(f"A child process ended with status {status}. {last_words}".strip()) from None
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -91,10 +111,12 @@ def _end_with_parent() -> None:
 
 
 def _serve(answers: int) -> None:
-    job, models, policy = pickle.load(sys.stdin.buffer)
+    if sys.platform == "linux":  # the thread below cannot run while native code that is stuck holds the GIL
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    job, entries, policy = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     keras.config.set_dtype_policy(policy)
-    for builder, recipe in models:
+    for builder, recipe in entries:
         register(recipe, {})(builder)
     with open(answers, "wb", buffering=0) as pipe:
         try:
