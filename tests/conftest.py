@@ -16,22 +16,41 @@ import keras_mmfusion  # noqa: F401  (chooses the backend)
 # isort: split
 import keras
 
+from keras_mmfusion.zoo import registry
+from tests.workflows.pooled import register_models
+
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
 
+MAIN_MODELS = ("mult", "mfn", "gramformer")
+
+
 def pytest_addoption(parser):
+    parser.addoption("--second-backend", action="store_true", help="leave out the tests that one backend covers")
+    parser.addoption("--thorough", action="store_true", help="run on JAX and TensorFlow what CI runs there")
     parser.addoption("--every-model", action="store_true", help="run the whole contract on JAX and TensorFlow too")
 
 
+def wanted(item, options):
+    """JAX and TensorFlow compile every model, so they run a selection. torch runs everything."""
+    backend, name = keras.backend.backend(), getattr(item, "callspec", None) and item.callspec.params.get("name")
+    thorough = options.thorough or options.every_model
+    in_contract = item.path.name == "test_contract.py"
+    if thorough and in_contract and (options.every_model or name in MAIN_MODELS or "saved_model" in item.name):
+        return True
+    if (mark := item.get_closest_marker("thorough")) and options.second_backend:
+        return thorough and backend in mark.args
+    if item.get_closest_marker("one_backend") and options.second_backend:
+        return False
+    if item.get_closest_marker("mostly_shared") and backend != "torch" and not options.every_model:
+        return name in (MAIN_MODELS if thorough else ("mult", "mfn"))  # one transformer and one recurrent model
+    return True
+
+
 def pytest_collection_modifyitems(config, items):
-    """On a backend that compiles, tests marked `mostly_shared` take one transformer and one recurrent model."""
-    if keras.backend.backend() == "torch" or config.getoption("--every-model"):
-        return
-    marked = [item for item in items if item.get_closest_marker("mostly_shared")]
-    left_out = [item for item in marked if item.callspec.params["name"] not in ("mult", "mfn")]
-    config.hook.pytest_deselected(items=left_out)
-    items[:] = [item for item in items if item not in left_out]
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item, config.option)])
+    items[:] = [item for item in items if wanted(item, config.option)]
 
 
 def pytest_collection_finish():
@@ -70,6 +89,16 @@ def no_autotuning_on_tensorflow():
 @pytest.fixture(autouse=True)
 def seeded():
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def tiny_models(monkeypatch):
+    """Registers "pooled", and "fussy", which refuses all data, for one test."""
+    monkeypatch.setattr(registry, "_ENTRIES", dict(registry._ENTRIES))
+    register_models()
+    gc.freeze()  # or the collection after each trial would take longer than the trial
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

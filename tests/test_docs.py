@@ -12,7 +12,6 @@ import pytest
 import keras_mmfusion as mmf
 from mmfusion_cli.main import main
 
-pytestmark = pytest.mark.one_backend
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("zoo/**/*.md"))]
 
@@ -21,6 +20,7 @@ def blocks(page):
     return re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.thorough("jax", "tensorflow")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -32,12 +32,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             assert [main(shlex.split(line)[1:]) for line in code.splitlines()] == [0] * code.count("\n")
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.thorough("jax", "tensorflow")
 @pytest.mark.parametrize("name", mmf.layers.__all__)
 def test_a_layers_docstring_example(name):
     names = {"mmf": mmf, "np": np, "keras": keras}

@@ -16,6 +16,7 @@ from keras_mmfusion.explaining.internals import Internals
 from keras_mmfusion.figures import canvas
 from keras_mmfusion.figures.scores import output_names
 from keras_mmfusion.files import atomic_write, check_free
+from keras_mmfusion.tables import text_table
 from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
@@ -59,12 +60,8 @@ class Explanation:
         return self.arrays[checks.one_of("name", name, self.arrays)]
 
     def __repr__(self) -> str:
-        names = [canvas.short(name, 40) for name in self.changes]
-        width = max(map(len, names))
-        lines = [f"Prediction: {self.prediction}", f"The {self.measure}:", f"{'':{width}}{'dropped':>11}{'noisy':>11}"]
-        for name, changes in zip(names, self.changes.values(), strict=True):
-            lines.append(f"{name:{width}}" + "".join(f"{value:+11.4f}" for value in changes.values()))
-        return "\n".join(lines)
+        rows = [[canvas.short(name, 40), *(f"{x:+.4f}" for x in row.values())] for name, row in self.changes.items()]
+        return f"Prediction: {self.prediction}\nThe {self.measure}:\n" + text_table([["", "dropped", "noisy"], *rows])
 
     def figure(self, name: str = "streams") -> Any:
         """Draws one of `figures`, and returns it as a matplotlib `Figure`."""

@@ -11,7 +11,7 @@ import keras_mmfusion as mmf
 from tests.helpers import WIDTHS, close, normal, randomize, small, to_numpy
 from tests.layers import equations as eq
 
-pytestmark = pytest.mark.one_backend
+pytestmark = pytest.mark.thorough("jax", "tensorflow")
 UNEQUAL = {key: normal(steps, WIDTHS[key]) for key, steps in {"words": 4, "voice": 10, "face": 3}.items()}
 EQUAL = {key: normal(5, width) for key, width in WIDTHS.items()}
 
