@@ -23,7 +23,8 @@ class Spec:
         aligned: Whether step i of every stream is the same moment.
         lengths: Each stream's usual length, if known. It guides speed, and never changes a result.
         feature_names: The names of the columns, for the streams that have them.
-        extractors: The recipe of each stream that was made from raw text, sound or video: see `mmf.features`.
+        extractors: The config of each stream that was made from raw text, sound or video: see `mmf.features`.
+        reading: How the data was read, as JSON: see `Dataset.reading`. Specs that differ only in it are equal.
     """
 
     streams: dict[str, int]
@@ -34,6 +35,7 @@ class Spec:
     lengths: tuple[int, ...] | None = None
     feature_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     extractors: dict[str, dict[str, Any]] = field(default_factory=dict)
+    reading: str | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not self.streams:
@@ -49,9 +51,9 @@ class Spec:
         for name, columns in self.feature_names.items():
             if len(columns) != self.streams.get(name, len(columns)):
                 raise ValueError(f"There are {len(columns)} feature names for {name!r} in the streams {self.streams}.")
-        for name, recipe in self.extractors.items():
-            if not isinstance(recipe, dict) or "kind" not in recipe:
-                raise ValueError(f"The recipe of stream {name!r} must be an extractor's config, but is {recipe!r}.")
+        for name, config in self.extractors.items():
+            if not isinstance(config, dict) or "kind" not in config:
+                raise ValueError(f"The extractor of stream {name!r} must be given by its config, but is {config!r}.")
 
     @property
     def per_step(self) -> bool:
@@ -65,19 +67,20 @@ class Spec:
     def to_config(self) -> dict[str, Any]:
         # Pairs, because the order of the streams fixes the weights and must survive any JSON tool.
         config = {**asdict(self), "streams": [[name, int(width)] for name, width in self.streams.items()]}
+        del config["reading"]
         # Left out when empty, so that the records of earlier runs still match.
         if named := config.pop("feature_names"):
             config["feature_names"] = [[name, list(columns)] for name, columns in named.items()]
-        if recipes := config.pop("extractors"):
-            config["extractors"] = [[name, recipe] for name, recipe in recipes.items()]
+        if extractors := config.pop("extractors"):
+            config["extractors"] = [list(pair) for pair in extractors.items()]
         return config
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Spec":
         tuples = {key: config[key] and tuple(config[key]) for key in ("class_names", "lengths")}
         named = {name: tuple(columns) for name, columns in config.get("feature_names", ())}
-        recipes = {name: dict(recipe) for name, recipe in config.get("extractors", ())}
-        by_stream = {"streams": dict(config["streams"]), "feature_names": named, "extractors": recipes}
+        extractors = {name: dict(recipe) for name, recipe in config.get("extractors", ())}
+        by_stream = {"streams": dict(config["streams"]), "feature_names": named, "extractors": extractors}
         return cls(**{**config, **tuples, **by_stream})
 
     def per_stream(self, option: str, value: Any, default: int = 1) -> tuple[int, ...]:
@@ -103,7 +106,7 @@ class Spec:
                 f"'<name>_mask', but got {list(keys)}."
             )
 
-    def check_recipes(self, data: "Spec") -> None:
+    def check_extractors(self, data: "Spec") -> None:
         """Refuses features that were extracted in another way: they can have our width and another meaning."""
         for name, ours in self.extractors.items():
             theirs = data.extractors.get(name, ours)
@@ -115,7 +118,7 @@ class Spec:
 
     def check_names(self, data: "Spec", labels: bool = True) -> None:
         """Refuses data whose columns or, with `labels`, classes would be matched to ours by position, wrongly."""
-        self.check_recipes(data)
+        self.check_extractors(data)
         advice = "`split.like(model.spec)` matches them by name."
         for name, columns in self.feature_names.items():
             for index, (ours, theirs) in enumerate(zip(columns, data.feature_names.get(name, ()), strict=False)):

@@ -100,7 +100,7 @@ def add_scoring_options(parser: ArgumentParser) -> None:
 def load_scoring_data(arguments: Namespace, spec: "Spec", labelled: bool = True) -> "Dataset":
     """The data in the model's terms. With --all, every sample is in `arguments.split`.
 
-    A table of clips or transcripts is extracted by the model's recipes.
+    A table of clips or transcripts is extracted by the model's extractors.
     """
     from keras_mmfusion.data import load
     from keras_mmfusion.data.readers.media_table import is_media_table

@@ -66,7 +66,7 @@ def mosi(text: features.Extractor) -> Dataset:
         inputs[name] = [steps[:length] for steps, length in zip(joined(name), joined(f"{name}_lengths"), strict=True)]
     split = np.repeat(SPLITS, [len(file["label"]) for file in files])
     options = {"split": split, "ids": joined("id"), "text": sentences, "extractors": {"text": text}}
-    return mmf.data.from_arrays(inputs, joined("label"), **options)
+    return mmf.data.from_arrays(inputs, joined("label"), sentiment=True, **options)
 
 
 def _ravdess() -> Dataset:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.corpus import Corpus
-from keras_mmfusion.data.dataset import Dataset, real_anywhere
+from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.data.labels import column, is_blank
 from keras_mmfusion.data.names import as_text
 from keras_mmfusion.data.ragged import Ragged, count_non_finite
+from keras_mmfusion.data.reading import Reading
+from keras_mmfusion.data.sample_set import SampleSet
+from keras_mmfusion.data.split import real_anywhere
 from keras_mmfusion.data.streams import common_lengths, join_by_name, to_streams
 
 
@@ -29,6 +31,7 @@ def from_arrays(
     seed: int = 0,
     text: Any = None,
     extractors: Mapping[str, Any] | None = None,
+    sentiment: bool = False,
 ) -> Dataset:
     """Builds a dataset from arrays or ragged lists.
 
@@ -48,7 +51,8 @@ def from_arrays(
         seed: The seed of the random split.
         text: Each sample's transcript.
         extractors: For the streams that one of `mmf.features` made, that extractor. A model that is trained on
-            the dataset keeps its recipe, and can then predict from clips or sentences.
+            the dataset keeps its config, and can then predict from clips or sentences.
+        sentiment: Whether the labels are sentiment scores from -3 to 3, so that `evaluate` adds their accuracies.
     """
     per_step = task == "sequence_regression"
     inputs, feature_names = join_by_name(inputs, {})
@@ -60,12 +64,13 @@ def from_arrays(
         raise ValueError(f"There are extractors for {unknown}, but the streams are {list(streams)}.")
     if text is not None and (isinstance(text, str) or len(text) != count):
         raise ValueError(f"There are {count} samples, so `text` must be a list of that length.")
-    corpus = Corpus(
+    found = SampleSet(
         _trim_to_targets(streams, labels) if per_step else streams,
         uneven,
         counts={name: _count_faults(stream) for name, stream in streams.items()},
         ids=np.arange(count) if ids is None else column("ids", ids, count),
         labels=labels,
+        own_ids=ids is not None,
         split=None if split is None else column("split names", split, count),
         groups=None if groups is None else column("groups", groups, count),
         text=None if text is None else np.array(["" if is_blank(item) else as_text(item) for item in text], object),
@@ -75,9 +80,10 @@ def from_arrays(
         label_names=_column_names(labels),
         feature_names=feature_names,
         aligned=aligned or per_step,
+        reading=Reading(sentiment=sentiment),
     )
-    data = corpus.to_dataset(seed)
-    corpus.warn(stacklevel=2)
+    data = found.to_dataset(seed)
+    found.warn(stacklevel=2)
     return data
 
 

@@ -1,15 +1,12 @@
 """The batches of one split, as a Keras dataset."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_buckets, length_table
 from keras_mmfusion.data.recycling import Recycler
-
-if TYPE_CHECKING:
-    from keras_mmfusion.data.dataset import Split
 
 
 class Batches(keras.utils.PyDataset):
@@ -20,7 +17,7 @@ class Batches(keras.utils.PyDataset):
         shapes: The padded length of each stream, for each bucket.
     """
 
-    def __init__(self, split: "Split", batch_size: int, shuffle: bool, seed: int) -> None:
+    def __init__(self, split: Any, batch_size: int, shuffle: bool, seed: int) -> None:
         super().__init__()
         self.split = split
         self.batch_size = batch_size

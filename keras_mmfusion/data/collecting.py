@@ -7,10 +7,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from keras_mmfusion.data.corpus import Corpus
 from keras_mmfusion.data.names import positions
 from keras_mmfusion.data.ragged import Ragged, count_non_finite
-from keras_mmfusion.data.source import TARGET, Options, Sample, Source, Steps
+from keras_mmfusion.data.reading import Reading
+from keras_mmfusion.data.sample_set import SampleSet
+from keras_mmfusion.data.source import TARGET, Options, RawSample, RawStream, Source
+from keras_mmfusion.data.splitting import Spans
 from keras_mmfusion.data.streams import to_numbers
 
 # Opens the place for one stream's values. If it gives None, only their shape is kept.
@@ -28,7 +30,7 @@ class _Stream:
         self.columns: tuple[str, ...] | None = None
         self.first = ""
 
-    def conform(self, steps: Steps, place: str) -> np.ndarray:
+    def conform(self, steps: RawStream, place: str) -> np.ndarray:
         """The values as float32, with the columns of the first sample."""
         what = f"Stream {self.name!r} of {place}"
         values = to_numbers(what, steps.values)
@@ -89,7 +91,7 @@ class _Collector:
         self.target = _Stream(TARGET, None)
         self.masked = False
 
-    def add(self, sample: Sample) -> Sample:
+    def add(self, sample: RawSample) -> RawSample:
         """Stores the streams, and returns the rest of the sample."""
         found = {name: steps for name in self.streams if (steps := self._read(name, sample)) is not None}
         keep = {name: real for name, (_, real) in found.items()}
@@ -108,7 +110,7 @@ class _Collector:
         self.source.notes.count("Samples in which every stream is missing", not found)
         return sample._replace(streams={}, label=self._label(sample) if self.options.labelled else None)
 
-    def _read(self, name: str, sample: Sample) -> tuple[np.ndarray, np.ndarray] | None:
+    def _read(self, name: str, sample: RawSample) -> tuple[np.ndarray, np.ndarray] | None:
         stream, steps = self.streams[name], sample.streams.get(name)
         if steps is None or (np.ndim(steps.values) == 1 and not len(steps.values)):
             stream.counts["absent"] += 1
@@ -130,7 +132,7 @@ class _Collector:
             stream.counts.update(side for side, end in (("left", real[0]), ("right", real[-1])) if not end)
         return values, real
 
-    def _label(self, sample: Sample) -> Any:
+    def _label(self, sample: RawSample) -> Any:
         if self.per_step:
             if (steps := sample.streams.get(TARGET)) is None:
                 raise ValueError(f"There are no targets for each step of {_place(sample)}.")
@@ -142,7 +144,7 @@ class _Collector:
         return sample.label
 
 
-def collect(source: Source, options: Options, store: Store = io.BytesIO) -> Corpus:
+def collect(source: Source, options: Options, store: Store = io.BytesIO) -> SampleSet:
     collector = _Collector(source, options, store)
     with np.errstate(over="ignore"):  # a number too large for float32 becomes infinite, and is counted
         samples = [collector.add(s if s.id is not None else s._replace(id=row)) for row, s in enumerate(source.samples)]
@@ -152,7 +154,7 @@ def collect(source: Source, options: Options, store: Store = io.BytesIO) -> Corp
         _gather(samples, part) for part in ("id", "label", "split", "group", "text", "window")
     )
     streams = {name: stream.finish() for name, stream in collector.streams.items()}
-    return Corpus(
+    return SampleSet(
         streams,
         uneven=collector.masked or any(s.lengths.min() < max(s.lengths.max(), 1) for s in streams.values()),
         counts={name: stream.counts for name, stream in collector.streams.items()},
@@ -161,7 +163,7 @@ def collect(source: Source, options: Options, store: Store = io.BytesIO) -> Corp
         split=None if split is None else np.array(split),
         groups=None if groups is None else np.array(groups),
         text=None if text is None else np.array(text, object),
-        windows=windows,
+        spans=windows and Spans(*map(np.array, zip(*windows, strict=True))),  # type: ignore[arg-type]
         task=collector.task,
         class_names=source.class_names,
         label_names=collector.target.columns or source.label_names,
@@ -169,11 +171,12 @@ def collect(source: Source, options: Options, store: Store = io.BytesIO) -> Corp
         extractors=source.extractors,
         aligned=collector.aligned,
         notes=source.notes,
-        format=source.format,
+        reading=Reading(source.format, sentiment=source.sentiment),
+        own_ids=any(sample.id != row for row, sample in enumerate(samples)),
     )
 
 
-def _gather(samples: list[Sample], part: str) -> list[Any] | None:
+def _gather(samples: list[RawSample], part: str) -> list[Any] | None:
     """One part of every sample, or None if no sample has it."""
     values = [getattr(sample, part) for sample in samples]
     lacking = [sample for sample, value in zip(samples, values, strict=True) if value is None]
@@ -186,6 +189,6 @@ def _gather(samples: list[Sample], part: str) -> list[Any] | None:
     return values
 
 
-def _place(sample: Sample, steps: Steps | None = None) -> str:
+def _place(sample: RawSample, steps: RawStream | None = None) -> str:
     file = (steps and steps.file) or sample.file
     return f"sample '{sample.id}'" + (f" in '{file}'" if file else "")

@@ -1,5 +1,8 @@
-"""Works out the task from labels, and encodes them."""
+"""Works out the task from labels, and encodes them: one encoder for arrays and for every format."""
 
+import re
+from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +12,15 @@ from keras_mmfusion.data.names import brief, fold
 from keras_mmfusion.data.streams import to_numbers
 from keras_mmfusion.tasks import TASKS
 
-MAX_CLASSES = 100_000
+_FEW_VALUES = 20
+Names = tuple[str, ...] | None
 
 
 class Labels(NamedTuple):
     values: np.ndarray
     task: str
     num_outputs: int
-    class_names: tuple[str, ...] | None = None
+    class_names: Names = None
 
 
 def is_blank(cell: Any) -> bool:
@@ -33,7 +37,8 @@ def column(what: str, values: Any, count: int) -> np.ndarray:
     """One entry for each sample, none of them missing."""
     if np.ndim(values) == 0 or len(values) != count:
         raise ValueError(f"There are {count} samples, but {np.size(values)} {what}.")
-    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and not np.isnan(values).any():
+    kind = values.dtype.kind if isinstance(values, np.ndarray) else "O"
+    if (kind in "biuf" and not np.isnan(values).any()) or (kind == "U" and (np.char.strip(values) != "").all()):
         return values
     # Checked item by item, because NumPy would turn a NaN among strings into the text "nan".
     for row, item in enumerate(np.asarray(values, dtype=object).reshape(count, -1).tolist()):
@@ -43,7 +48,7 @@ def column(what: str, values: Any, count: int) -> np.ndarray:
     return np.char.decode(array) if array.dtype.kind == "S" else array
 
 
-def encode(labels: np.ndarray, task: str | None, class_names: tuple[str, ...] | None, ids: np.ndarray) -> Labels:
+def encode(labels: np.ndarray, task: str | None, names: Names, ids: np.ndarray, say: Callable[[str], None]) -> Labels:
     """Class indices [N] for classification. Otherwise float32: [N] for one target, or [N, outputs]."""
     if labels.ndim > 1 and labels.size == len(labels):
         labels = labels.reshape(-1)
@@ -52,29 +57,67 @@ def encode(labels: np.ndarray, task: str | None, class_names: tuple[str, ...] | 
             f"Labels must have shape [samples] or [samples, outputs], but have {labels.shape}. "
             "For targets at every step, pass task='sequence_regression'."
         )
-    is_text = labels.dtype.kind == "U"
-    if task is None and labels.ndim == 1 and len(class_names or ()) > 1:
-        task = "classification"
-    task = checks.one_of("task", task, TASKS) if task else _infer_task(labels)
-    if is_text and (task != "classification" or labels.ndim > 1):
-        raise ValueError(f"Text labels must be one class name a sample, but these are for {task}: {labels[0]}.")
-    if task != "classification":
-        return Labels(labels.astype("float32"), task, labels[0].size)
-    if is_text:
-        names = class_names or tuple(np.unique(labels).tolist())
-        return Labels(class_indices(labels, names, ids), task, len(names), names)
+    if task is not None:
+        checks.one_of("task", task, TASKS)
+    if labels.ndim == 1 and task == "multilabel" and len(names or ()) > 1:
+        labels = labels.astype(str)
+    if labels.dtype.kind == "U":
+        if labels.ndim > 1 or (task and TASKS[task].has_units):
+            raise ValueError(f"Text labels must be one class name a sample, but these are for {task}: {labels[0]}.")
+        return _encode_text(labels, task, names, ids)
+    task = task or ("classification" if labels.ndim == 1 and len(names or ()) > 1 else _infer_task(labels, say))
+    if not TASKS[task].exclusive:
+        return Labels(labels.astype("float32"), task, labels[0].size, names)
     if labels.ndim == 2:
         if not _is_one_hot(labels):
             raise ValueError("For classification, rows of labels must be one-hot. Is the task 'multilabel'?")
-        return Labels(labels.argmax(axis=1), task, labels.shape[1])
+        return Labels(labels.argmax(axis=1), task, labels.shape[1], names)
+    distinct, indices = np.unique(labels, return_inverse=True)
+    spelled = tuple(str(int(x)) for x in distinct.tolist() if float(x).is_integer())
+    if names and len(spelled) == len(distinct) and set(spelled) <= set(names):
+        return Labels(class_indices(np.array(spelled), names, None)[indices], task, len(names), names)
     # Labels that are out of range or not whole are left for `Task.check_labels` to name.
-    return Labels(labels, task, int(np.clip(labels.max(), 1, MAX_CLASSES - 1)) + 1)
+    if names or len(spelled) < len(distinct) or set(spelled) <= set(map(str, range(max(len(spelled), 2)))):
+        return Labels(labels, task, len(names or ()) or max(len(distinct), 2), names)
+    if len(spelled) == 1:  # a model needs two outputs, and `Split.like` finds the class by its number
+        return Labels(indices + 1, task, 2, ("0", *spelled))
+    return Labels(indices, task, len(spelled), spelled)
 
 
-def class_indices(labels: np.ndarray, names: tuple[str, ...], ids: np.ndarray) -> np.ndarray:
+def _encode_text(labels: np.ndarray, task: str | None, stated: Names, ids: np.ndarray) -> Labels:
+    """Class names; or for cells such as "happy|surprised", a row of 0 and 1 each."""
+    unique, rows = np.unique(labels, return_inverse=True)
+    cells: list[str] = unique.tolist()
+    parts = {cell: [part.strip() for part in re.split("[|;,]", cell) if part.strip()] for cell in cells}
+    uses = Counter(part for own in parts.values() for part in set(own))
+    lists = [c for c, own in parts.items() if len(own) > 1 and ("," not in c or max(map(uses.__getitem__, own)) > 1)]
+    if task is None and lists and not set(lists) <= set(stated or ()):
+        if commas := [cell for cell in lists if "," in cell]:
+            raise ValueError(f"{commas[0]!r} may be one class or several. Give the task: classification or multilabel.")
+        task = "multilabel"
+    names = stated or tuple(sorted(uses) if task == "multilabel" else cells)
+    spellings: dict[str, str] = {}
+    for name in () if stated else names:
+        if (other := spellings.setdefault(fold(name).rstrip("."), name)) != name:
+            raise ValueError(
+                f"The labels {other!r} and {name!r} differ only in spelling. "
+                "Spell them alike, or list the classes in `class_names`."
+            )
+    if task != "multilabel":
+        return Labels(class_indices(labels, names, ids), "classification", len(names), names)
+    if unknown := [name for name in uses if fold(name) not in map(fold, names)]:
+        raise ValueError(f"The labels {brief(unknown)} are not among {brief(names, 30)}.")
+    present = [[fold(name) in map(fold, own) for name in names] for own in parts.values()]
+    return Labels(np.array(present, "float32")[rows], task, len(names), names)
+
+
+def class_indices(labels: np.ndarray, names: tuple[str, ...], ids: np.ndarray | None) -> np.ndarray:
+    """With no `ids` to name in an error, an unknown class is -1."""
     index_of = {spell(name): index for spell in (fold, str) for index, name in enumerate(names)}
-    indices = np.array([index_of.get(label, index_of.get(fold(label), -1)) for label in labels.tolist()], "int32")
-    for row in np.flatnonzero(indices < 0)[:1]:
+    distinct, rows = np.unique(labels, return_inverse=True)
+    indices = np.array([index_of.get(x, index_of.get(fold(x), -1)) for x in distinct.tolist()], "int32")[rows]
+    if ids is not None and (indices < 0).any():
+        row = indices.argmin()
         raise ValueError(
             f"The label '{labels[row]}' of sample {ids[row]} is not one of the classes {brief(names, 30)}."
         )
@@ -103,17 +146,22 @@ def _is_one_hot(labels: np.ndarray) -> bool:
     return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
 
 
-def _infer_task(labels: np.ndarray) -> str:
-    if labels.ndim == 2 and labels.dtype.kind != "U":
+def _infer_task(labels: np.ndarray, say: Callable[[str], None]) -> str:
+    if labels.ndim == 2:
         if _is_one_hot(labels):
             return "classification"
         return "multilabel" if np.isin(labels, (0, 1)).all() else "regression"
+    values = np.unique(labels)
+    found = f"{len(values)} whole numbers from {values[0]:g} to {values[-1]:g}"
     if labels.dtype.kind == "f":
+        if 1 < len(values) <= _FEW_VALUES and np.isfinite(values).all() and not (values % 1).any():
+            say(f"The labels are floats, so the task is regression. They are {found}: for classes, give `task`.")
         return "regression"
-    if labels.dtype.kind in "iu" and (labels.min() < 0 or labels.max() >= 2 * len(np.unique(labels)) + 2):
+    if values[0] < 0 or values[-1] >= 2 * len(values) + 2:
         raise ValueError(
-            f"Integer labels are class indices from 0, but these are out of range: {len(np.unique(labels))} "
-            f"values from {labels.min()} to {labels.max()}. Pass task='regression' if they are scores, or "
-            "turn them into strings if they name classes."
+            f"The labels are {found}, which is out of range for class indices. Pass task='regression' if they are "
+            "scores, or task='classification' if they name classes."
         )
+    if len(values) > 2 and (values[0] or values[-1] >= len(values)):
+        say(f"The labels are {found}, so the task is classification. For ratings, give task='regression'.")
     return "classification"

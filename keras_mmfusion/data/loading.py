@@ -13,7 +13,6 @@ import numpy as np
 
 from keras_mmfusion.data import storage
 from keras_mmfusion.data.collecting import Store, collect
-from keras_mmfusion.data.corpus import Corpus
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.data.formats import open_source
 from keras_mmfusion.data.names import brief, fold, positions
@@ -21,7 +20,8 @@ from keras_mmfusion.data.readers.label_table import id_key, read_split_table
 from keras_mmfusion.data.readers.saved import read_saved
 from keras_mmfusion.data.readers.timed_arrays import read_timed_arrays
 from keras_mmfusion.data.recordings import TIMED_OPTIONS
-from keras_mmfusion.data.source import Notes, Options, PathLike, Sample, Source, Steps
+from keras_mmfusion.data.sample_set import SampleSet
+from keras_mmfusion.data.source import Findings, Options, PathLike, RawSample, RawStream, Source
 from keras_mmfusion.data.splitting import SPLITS, split_name
 
 _BUILT_IN = Path(__file__).parent / "builtin"
@@ -45,7 +45,7 @@ def load(path: PathLike, **options: Any) -> Dataset:
             word_vectors, class_names, seed, keep_padding, keep_zeros, labelled and like.
     """
     chosen = make_options(options)
-    return _finish(read_corpus(path, chosen), chosen, path)
+    return _finish(read_samples(path, chosen), chosen, path)
 
 
 def from_recordings(
@@ -71,15 +71,15 @@ def convert(path: PathLike, folder: PathLike, *, overwrite: bool = False, **opti
     file must: it can only be read whole.
     """
     chosen, folder = make_options(options), Path(folder)
-    storage.check_destination(folder, overwrite)
-    with scratch_files(folder) as store:
-        _finish(read_corpus(path, chosen, store), chosen, path).save(folder, overwrite=overwrite)
+    with storage.writing(folder, overwrite) as scratch, scratch_files(scratch) as store:
+        data = _finish(read_samples(path, chosen, store), chosen, path)
+        storage.write(data.spec, [data[name] for name in SPLITS], scratch)
     return reopen(folder)
 
 
 @contextmanager
 def scratch_files(folder: Path) -> Iterator[Store]:
-    """Places for streams on the disk that `folder` will be on."""
+    """Places for streams on the disk that `folder` is or will be on."""
     scratch = next(parent for parent in folder.resolve().parents if parent.exists())
     with ExitStack() as stack:
         yield lambda: stack.enter_context(tempfile.TemporaryFile(dir=scratch))
@@ -94,11 +94,11 @@ def from_source(source: Source, options: Options, store: Store, path: PathLike |
     return _finish(_collect(source, options, store), options, path, stacklevel=4)
 
 
-def rehearse(source: Source, samples: Sequence[Sample], options: Options, path: PathLike) -> None:
+def check_without_streams(source: Source, samples: Sequence[RawSample], options: Options, path: PathLike) -> None:
     """Raises what the labels, ids and splits will, before hours go into the streams."""
-    stand_in = {"stream": Steps(np.ones((1, 1)))}
+    stand_in = {"stream": RawStream(np.ones((1, 1)))}
     samples = [sample._replace(streams=stand_in) for sample in samples]
-    source = replace(source, streams=list(stand_in), samples=samples, notes=Notes())
+    source = replace(source, streams=list(stand_in), samples=samples, notes=Findings())
     with _naming(path):
         _collect(source, replace(options, streams=None), io.BytesIO).to_dataset(options.seed)
 
@@ -116,7 +116,7 @@ def make_options(given: Mapping[str, Any]) -> Options:
     return options
 
 
-def read_corpus(path: PathLike, options: Options, store: Store = io.BytesIO) -> Corpus:
+def read_samples(path: PathLike, options: Options, store: Store = io.BytesIO) -> SampleSet:
     found = _BUILT_IN / path if path in list_datasets() else Path(path)
     if not found.exists():
         raise FileNotFoundError(f"'{path}' does not exist, and is not one of the built-in sets {list_datasets()}.")
@@ -143,80 +143,80 @@ def _check_options(options: Options, format: str, takes: Iterable[str]) -> None:
         raise ValueError(f"`{idle[0]}` does not apply to this format: {format}.")
 
 
-def _collect(source: Source, options: Options, store: Store) -> Corpus:
+def _collect(source: Source, options: Options, store: Store) -> SampleSet:
     _check_options(options, source.format, source.takes)
     return _apply(collect(source, options, store), options, "label" not in source.takes, source.usual_label)
 
 
-def _apply(corpus: Corpus, options: Options, pick_labels: bool, usual_label: int | None = None) -> Corpus:
+def _apply(found: SampleSet, options: Options, pick_labels: bool, usual_label: int | None = None) -> SampleSet:
     """The options that mean the same for every format."""
     if options.split is not None:
-        corpus.split = _stated_split(corpus, options.split)
-    if corpus.labels is None:
-        return corpus
+        found.split, found.reading.drawn = _stated_split(found, options.split), False
+    if found.labels is None:
+        return found
     if pick_labels:
-        _pick_labels(corpus, options, usual_label)
+        _pick_labels(found, options, usual_label)
     if options.class_names is not None:
-        if corpus.class_names and list(corpus.class_names) != list(options.class_names):
-            raise ValueError(f"The data names its classes already: {brief(corpus.class_names)}.")
-        corpus.class_names = options.class_names
-    elif options.like and not corpus.class_names and np.asarray(corpus.labels[0]).dtype.kind in "US":
-        corpus.class_names = options.like.class_names
-    return corpus
+        if found.class_names and list(found.class_names) != list(options.class_names):
+            raise ValueError(f"The data names its classes already: {brief(found.class_names)}.")
+        found.class_names = options.class_names
+    elif options.like and not found.class_names and np.asarray(found.labels[0]).dtype.kind in "US":
+        found.class_names = options.like.class_names
+    return found
 
 
-def _pick_labels(corpus: Corpus, options: Options, usual: int | None) -> None:
-    width = np.size(corpus.labels[0])
-    if width == 1 or corpus.task == "sequence_regression":
-        if options.label is not None and options.label_columns != list(corpus.class_names or ()):
-            raise ValueError(f"`label` has no columns to choose from in this format: {corpus.format}.")
+def _pick_labels(found: SampleSet, options: Options, usual: int | None) -> None:
+    width = np.size(found.labels[0])
+    if width == 1 or found.task == "sequence_regression":
+        if options.label is not None and options.label_columns != list(found.class_names or ()):
+            raise ValueError(f"`label` has no columns to choose from in this format: {found.reading.format}.")
         return
-    names = corpus.class_names or corpus.label_names
+    names = found.class_names or found.label_names
     wanted: Sequence[str] = options.label_columns
     like = options.like
     if not wanted and like and like.class_names and names and set(map(fold, like.class_names)) <= set(map(fold, names)):
         return  # `Dataset.like` picks them
     if not wanted and usual is not None and not (like and like.num_outputs == width):
         wanted = [str(usual)]
-        corpus.notes.say(
+        found.notes.say(
             f"Of the label columns {brief(names or range(width))}, the first is used. `label` picks others."
         )
     if wanted:
         known = names if names and not all(map(str.isdigit, wanted)) else [str(number) for number in range(width)]
         columns = positions(wanted, known, "The data, among its label columns,")
-        corpus.labels = np.reshape(corpus.labels, (-1, width))[:, columns]
-        corpus.class_names, corpus.label_names = None, [names[column] for column in columns] if names else None
+        found.labels = np.reshape(found.labels, (-1, width))[:, columns]
+        found.class_names, found.label_names = None, [names[column] for column in columns] if names else None
     elif not names and not options.class_names and not like:
-        corpus.notes.say(f"The {width} label columns have no names. `class_names` names them, and `label` picks some.")
+        found.notes.say(f"The {width} label columns have no names. `class_names` names them, and `label` picks some.")
 
 
-def _stated_split(corpus: Corpus, stated: Mapping[str, Any] | PathLike) -> np.ndarray:
+def _stated_split(found: SampleSet, stated: Mapping[str, Any] | PathLike) -> np.ndarray:
     if isinstance(stated, str) and split_name(stated) in SPLITS:
-        return np.full(len(corpus.ids), stated)
+        return np.full(len(found.ids), stated)
     split_of: dict[str, str] = {}
     for name, members in (stated if isinstance(stated, Mapping) else read_split_table(Path(stated))).items():
         for member in map(str, members):
             if split_of.setdefault(member, split_name(name)) != split_name(name):
                 raise ValueError(f"`split` puts '{member}' in both {split_of[member]} and {name}.")
     loose = {id_key(member): name for member, name in split_of.items()}
-    recordings = [recording for recording, _, _ in corpus.windows] if corpus.windows else None
+    recordings = found.spans.recordings if found.spans else None
     split = []
-    for names in zip(*(keys for keys in (corpus.ids, recordings, corpus.groups) if keys is not None), strict=True):
-        found = [split_of.get(str(name)) for name in names] + [loose.get(id_key(str(name))) for name in names]
-        if not any(found):
+    for names in zip(*(keys for keys in (found.ids, recordings, found.groups) if keys is not None), strict=True):
+        listed = [split_of.get(str(name)) for name in names] + [loose.get(id_key(str(name))) for name in names]
+        if not any(listed):
             raise ValueError(f"`split` lists neither sample '{names[0]}' nor its recording or group.")
-        split.append(next(filter(None, found)))
+        split.append(next(filter(None, listed)))
     return np.array(split)
 
 
-def _finish(corpus: Corpus, options: Options, path: PathLike | None, stacklevel: int = 3) -> Dataset:
+def _finish(found: SampleSet, options: Options, path: PathLike | None, stacklevel: int = 3) -> Dataset:
     with _naming(path):
-        if corpus.labels is None and options.labelled and len(corpus.ids) > 1:
-            causes = " ".join(corpus.notes.lines())
+        if found.labels is None and options.labelled and len(found.ids) > 1:
+            causes = " ".join(found.notes.lines())
             raise ValueError(f"The data has no labels. To predict without them, pass labelled=False. {causes}".strip())
-        data = corpus.to_dataset(options.seed)
+        data = found.to_dataset(options.seed)
         data = data.like(options.like) if options.like else data
-    corpus.warn(stacklevel)
+    found.warn(stacklevel)
     return data
 
 

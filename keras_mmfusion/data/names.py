@@ -1,5 +1,6 @@
 """Matches names as people type them."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +12,11 @@ import numpy as np
 def fold(name: str) -> str:
     """Equal for names that differ only in letter case, spacing, or the encoding of an accent."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def id_key(name: str) -> str:
+    """Equal for ids that differ as a spreadsheet changes them: in letter case, or as 007, 7 and 7.0 do."""
+    return re.sub(r"^0*(\d+?)([.,]0+)?$", r"\1", fold(name))
 
 
 def as_text(value: Any) -> str:

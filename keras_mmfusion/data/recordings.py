@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_mmfusion.data.ragged import count_non_finite
-from keras_mmfusion.data.source import TARGET, Notes, Options, Sample, Steps
+from keras_mmfusion.data.source import TARGET, Findings, Options, RawSample, RawStream
 
 TIMED_OPTIONS = ("align_to", "window", "hop")
 # Times closer than this are one moment, whatever their rounding.
@@ -43,7 +43,7 @@ def usual_gap(moments: np.ndarray) -> float:
 class _Timeline:
     """A stream in order of time. A step that has only a moment lasts for the stream's usual gap."""
 
-    def __init__(self, name: str, steps: Steps, recording: Any) -> None:
+    def __init__(self, name: str, steps: RawStream, recording: Any) -> None:
         place = f"Stream {name!r} of recording '{recording}'" + (f" in '{steps.file}'" if steps.file else "")
         if steps.times is None:
             raise ValueError(f"{place} has no time column, so it cannot be cut or aligned.")
@@ -74,7 +74,7 @@ class _Timeline:
         first = np.searchsorted(self._reach, starts + _EPSILON)
         return first, np.maximum(np.searchsorted(self._onset, ends - _EPSILON) - first, 0)
 
-    def averaged(self, starts: np.ndarray, ends: np.ndarray, notes: Notes) -> Steps:
+    def averaged(self, starts: np.ndarray, ends: np.ndarray, notes: Findings) -> RawStream:
         """Each span's mean, weighted by overlap. A span that no real step overlaps is masked."""
         first, counts = self.overlapping(starts, ends)
         offsets, spans = np.cumsum(counts) - counts, np.repeat(np.arange(len(starts)), counts)
@@ -96,8 +96,12 @@ class _Timeline:
 
 
 def cut(
-    streams: Mapping[str, Steps], segments: Sequence[Segment], options: Options, notes: Notes, strict: bool = True
-) -> Iterator[Sample]:
+    streams: Mapping[str, RawStream],
+    segments: Sequence[Segment],
+    options: Options,
+    notes: Findings,
+    strict: bool = True,
+) -> Iterator[RawSample]:
     """The samples of one recording. A segment with no data is an error if `strict`, and is otherwise counted."""
     timed = options.window or options.align_to or any(np.isfinite(segment.start) for segment in segments)
     streams = {name: steps for name, steps in streams.items() if len(steps.values)}
@@ -121,7 +125,7 @@ def cut(
                 f"{segment.recording}@{start:.15g}-{end:.15g}" if options.window or segment.id is None else segment.id
             )
             text, window = " ".join(words[0]) if words else None, (str(segment.recording), start, end)
-            yield Sample(
+            yield RawSample(
                 name,
                 parts,
                 segment.label,
@@ -141,8 +145,8 @@ def cut(
 
 
 def _between(
-    lines: dict[str, _Timeline], start: float, end: float, align_to: str | None, notes: Notes
-) -> dict[str, Steps]:
+    lines: dict[str, _Timeline], start: float, end: float, align_to: str | None, notes: Findings
+) -> dict[str, RawStream]:
     rows = {name: line.between(start, end) for name, line in lines.items()}
     parts = {name: lines[name].steps.rows(part) for name, part in rows.items() if part.stop > part.start}
     if align_to is None:
@@ -155,7 +159,7 @@ def _between(
 
 
 def _windows(
-    segment: Segment, lines: dict[str, _Timeline], options: Options, notes: Notes
+    segment: Segment, lines: dict[str, _Timeline], options: Options, notes: Findings
 ) -> list[tuple[float, float]]:
     """Whole windows inside the segment and the data. A segment shorter than a window is one sample."""
     assert options.window

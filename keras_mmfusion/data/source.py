@@ -83,7 +83,7 @@ class Options:
         return self.streams is None or stream in (*self.streams, self.align_to)
 
 
-class Steps(NamedTuple):
+class RawStream(NamedTuple):
     """One stream of a sample or recording. `times` holds each step's moment [steps], or its interval [steps, 2]."""
 
     values: np.ndarray
@@ -92,16 +92,16 @@ class Steps(NamedTuple):
     times: np.ndarray | None = None
     file: str | None = None
 
-    def rows(self, rows: np.ndarray | slice) -> "Steps":
+    def rows(self, rows: np.ndarray | slice) -> "RawStream":
         values, real, times = (None if x is None else x[rows] for x in (self.values, self.real, self.times))
         return self._replace(values=np.asarray(values), real=real, times=times)
 
 
-class Sample(NamedTuple):
+class RawSample(NamedTuple):
     """A stream that is not in `streams` is missing. `window` is the recording, start and end of a window."""
 
     id: Any
-    streams: dict[str, Steps]
+    streams: dict[str, RawStream]
     label: Any = None
     split: str | None = None
     group: Any = None
@@ -110,7 +110,7 @@ class Sample(NamedTuple):
     window: tuple[str, float, float] | None = None
 
 
-class Notes(dict[str, int | None]):
+class Findings(dict[str, int | None]):
     """What a reader decided or repaired, and how often. `load` gives each as a warning."""
 
     def say(self, message: str) -> None:
@@ -136,19 +136,20 @@ class Source:
         padded: Whether the steps that are not real at a sample's ends are padding.
         zeros_are_readings: Whether a stream of nothing but zeros is real.
         takes: Those options, of the ones that only some formats have, that the reader has applied.
-        extractors: The recipe of each stream that is extracted from raw media.
+        extractors: The config of each stream that is extracted from raw media.
     """
 
     format: str
     streams: Sequence[str]
-    samples: Iterable[Sample]
-    notes: Notes = field(default_factory=Notes)
+    samples: Iterable[RawSample]
+    notes: Findings = field(default_factory=Findings)
     task: str | None = None
     class_names: Sequence[str] | None = None
     aligned: bool = False
     label_names: Sequence[str] | None = None
     usual_label: int | None = None
     padded: bool = False
+    sentiment: bool = False
     zeros_are_readings: bool = False
     takes: Collection[str] = ()
     extractors: dict[str, dict[str, Any]] = field(default_factory=dict)

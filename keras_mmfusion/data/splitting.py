@@ -1,12 +1,14 @@
 """Assigns samples to the training, validation and test splits."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_mmfusion.data.names import as_text
+from keras_mmfusion.data.ragged import Ragged
 
 SPLITS = ("train", "valid", "test")
 _SYNONYMS = {"training": "train", "val": "valid", "validation": "valid", "dev": "valid", "testing": "test"}
@@ -20,58 +22,96 @@ def split_name(name: Any) -> str:
 
 
 def named_split(names: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    split = np.array([split_name(name) for name in names.tolist()])
+    distinct, rows = np.unique(names, return_inverse=True)
+    split = np.array([split_name(name) for name in distinct.tolist()])[rows]
     for row in np.flatnonzero(~np.isin(split, SPLITS))[:1]:
         raise ValueError(f"The split of sample {ids[row]} must be one of {list(SPLITS)}, but is '{names[row]}'.")
     return split
 
 
-def random_split(count: int, groups: np.ndarray | None, classes: np.ndarray | None, seed: int) -> np.ndarray:
-    """About 70/15/15: of the groups if there are any, and otherwise of each class."""
-    unit_of = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
-    units = unit_of.max() + 1
-    if units < len(SPLITS):
-        raise ValueError(
-            f"With {units} {'samples' if groups is None else 'groups'}, a split would be empty: "
-            "at least 3 are needed. Or name each sample's split with `split`."
-        )
-    order = np.random.default_rng(seed).permutation(units)
-    if groups is None and classes is not None:
-        # Spread each class evenly along the order, with its first member at the training end.
-        place = np.empty(units)
-        for members in np.split(order[np.argsort(classes[order], kind="stable")], np.cumsum(np.bincount(classes))):
-            place[members] = np.arange(len(members)) / max(len(members) - 0.5, 1)
-        order = order[np.argsort(place[order], kind="stable")]
-    held_out = max(1, round(_HELD_OUT * units))
-    split = np.full(units, "train")
-    split[order[-2 * held_out :: 2]] = "valid"
-    split[order[1 - 2 * held_out :: 2]] = "test"
-    return split[unit_of]
+def hashes(items: Iterable[Any], salt: Any) -> np.ndarray:
+    """64 bits for each item, which depend only on its text and the salt."""
+    digests = (hashlib.blake2b(f"{salt}/{item}".encode(errors="replace"), digest_size=8).digest() for item in items)
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
-def split_in_time(windows: Sequence[tuple[str, float, float]], classes: np.ndarray | None) -> np.ndarray:
-    """The first 70% of each class's windows train, and the last 15% test. No two splits share a moment."""
-    order = np.array(sorted(range(len(windows)), key=windows.__getitem__))
-    split = np.full(len(windows), "train")
-    for members in [order] if classes is None else [order[classes[order] == c] for c in np.unique(classes)]:
-        if len(members) >= len(SPLITS):
-            held_out = max(1, round(_HELD_OUT * len(members)))
-            split[members[-2 * held_out :]] = "valid"
-            split[members[-held_out:]] = "test"
-    reach: dict[tuple[str, str], float] = defaultdict(lambda: -np.inf)
-    for row in order:
-        recording, start, end = windows[row]
-        if any(reach[recording, other] > start + 1e-6 for other in SPLITS if other != split[row]):
-            split[row] = ""
-        else:
-            reach[recording, split[row]] = max(end, reach[recording, split[row]])
+def content_keys(streams: Mapping[str, Ragged]) -> np.ndarray:
+    """For each sample, 64 bits that depend only on the values of its real steps."""
+    keys = np.zeros(len(next(iter(streams.values()))), "<u8")
+    for stream in streams.values():
+        digests = (hashlib.sha256(np.ascontiguousarray(x).tobytes()).digest()[:8] for x in stream.real_steps())
+        keys += np.frombuffer(b"".join(digests), "<u8")
+    return keys
+
+
+def draw_by_sample(keys: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    """70/15/15 of each class, in the order of the keys: test, then valid, then train.
+
+    So a new sample moves at most two others, and never between training and test.
+    """
+    classes = np.zeros(len(keys), "int64") if classes is None else np.unique(classes, return_inverse=True)[1]
+    strata = np.split(np.lexsort((keys, classes)), np.cumsum(np.bincount(classes))[:-1])
+    split = np.full(len(keys), "train")
+    for rows in strata:
+        test, held_out = (int(share * len(rows) + 0.5) for share in (_HELD_OUT, 2 * _HELD_OUT))
+        if len(rows) > len(SPLITS):
+            held_out = max(held_out, 2)
+        else:  # the class can spare one sample at most
+            test = held_out * int(keys[rows[-1]] % 2)
+        split[rows[:held_out]] = "valid"
+        split[rows[:test]] = "test"
+    for name, other in (("test", "valid"), ("valid", "test")):
+        if name not in split:
+            donor = other if np.sum(split == other) > 1 else "train"
+            spare = (rows[split[rows] == donor] for rows in strata)
+            split[max(spare, key=lambda rows: (len(rows), keys[rows].tolist()))[0]] = name
+    return split
+
+
+def draw_by_group(groups: np.ndarray, classes: np.ndarray | None, seed: int) -> np.ndarray:
+    """70/15/15 of the groups. Those that hold one class only, such as patients, are shared out by that class."""
+    names, first, unit = np.unique(groups, return_index=True, return_inverse=True)
+    strata = None
+    if classes is not None:
+        strata = np.where(np.bincount(unit, classes != classes[first][unit]) > 0, -1, classes[first])
+    return draw_by_sample(hashes(names.tolist(), seed), strata)[unit]
+
+
+class Spans(NamedTuple):
+    """For each sample: its recording, and its start and end there."""
+
+    recordings: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    def overlapping(self, chosen: np.ndarray) -> np.ndarray:
+        """Which samples share a moment with any of the chosen ones."""
+        found = chosen.copy()
+        order = np.lexsort((self.starts, self.recordings))
+        for rows in np.split(order, np.flatnonzero(self.recordings[order][1:] != self.recordings[order][:-1]) + 1):
+            own = rows[chosen[rows]]
+            reach = np.append(-np.inf, np.maximum.accumulate(self.ends[own]))
+            found[rows] |= reach[np.searchsorted(self.starts[own], self.ends[rows] - 1e-6)] > self.starts[rows] + 1e-6
+        return found
+
+
+def split_in_time(spans: Spans, classes: np.ndarray | None) -> np.ndarray:
+    """The last 15% of each class test, and the 15% before them validate. A sample between two splits has none."""
+    order = np.lexsort((spans.ends, spans.starts, spans.recordings))
+    strata = [order] if classes is None else [order[classes[order] == c] for c in np.unique(classes)]
+    split = np.full(len(order), "train")
+    for name, fewest in (("test", 3), ("valid", 2)):
+        for rows in strata:
+            if len(free := rows[split[rows] == "train"]) >= fewest:
+                split[free[-min(max(1, round(_HELD_OUT * len(rows))), len(free) // fewest) :]] = name
+        split[spans.overlapping(split == name) & (split == "train")] = ""
     return split
 
 
 def in_several_splits(values: np.ndarray, split: np.ndarray) -> dict[str, list[str]]:
     """Each id or group that occurs in more than one split, with those splits."""
-    found = defaultdict(set)
-    for value, name in zip(values.tolist(), split.tolist(), strict=True):
-        found[str(value)].add(name)
-    named = {value: [name for name in SPLITS if name in names] for value, names in found.items()}
-    return {value: names for value, names in named.items() if len(names) > 1}
+    found = defaultdict(list)
+    for name in SPLITS:
+        for value in np.unique(values[split == name]).tolist():
+            found[str(value)].append(name)
+    return {value: names for value, names in found.items() if len(names) > 1}

@@ -8,6 +8,7 @@ import numpy as np
 from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_table, prediction_batches
 from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.data.ragged import Ragged
+from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.data.streams import join_by_name, to_streams
 from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.zoo.fusion_model import FusionModel
@@ -53,6 +54,7 @@ def read_streams(model: FusionModel, data: Any) -> tuple[dict[str, Ragged], bool
     if isinstance(data, Split):
         split = data.require_samples().like(spec, labels=False)
         model.check_split(split, labels=False)
+        Reading.of(split.spec).check_against(Reading.of(spec))
         return split.streams, split.uneven
     if not isinstance(data, Mapping):
         raise ValueError(

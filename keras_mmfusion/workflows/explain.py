@@ -33,9 +33,9 @@ def explain(
     Args:
         model: A zoo model.
         sample: A split; or for each stream an array [steps, features] with an optional `<name>_mask` [steps], or
-            None if it is missing; or, for a model that has recipes, a sound or video file.
+            None if it is missing; or, for a model that keeps its extractors, a sound or video file.
         which: For a split: the sample's index, or its id as text.
-        text: For a model that has recipes, a sentence: alone, or with the file.
+        text: For a model that keeps its extractors, a sentence: alone, or with the file.
         words: For any stream, a word for each real step, to put on the axes. The default is the sample's transcript.
         noise: The deviation of the noise, in deviations of each feature.
         draws: How often each stream is made noisy.

@@ -1,4 +1,4 @@
-"""From a table of clips, transcripts and labels to a dataset that carries its recipes."""
+"""From a table of clips, transcripts and labels to a dataset that keeps its extractors."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from typing import Any
 from keras_mmfusion.data import loading, storage
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.data.readers.media_table import Row, read_media_table
-from keras_mmfusion.data.source import Options, PathLike, Sample, Steps
+from keras_mmfusion.data.source import Options, PathLike, RawSample, RawStream
 from keras_mmfusion.features import Clip, Extractor, Frames, Speech, Text, from_config
 from keras_mmfusion.features.cache import default_folder, features_of
 from keras_mmfusion.features.extractor import real_steps
@@ -54,7 +54,7 @@ def extract(
     if output is not None:
         storage.check_destination(Path(output), overwrite)
     rows, source = read_media_table(Path(table), chosen)
-    loading.rehearse(source, [row.sample for row in rows], chosen, table)
+    loading.check_without_streams(source, [row.sample for row in rows], chosen, table)
     extractors = _stated(streams, chosen)
     sources = _sources(rows, {extractor.reads for extractor in (extractors or _USUAL).values()}, table)
     extractors = extractors or {name: usual for name, usual in _USUAL.items() if any(sources[usual.reads])}
@@ -83,7 +83,7 @@ def extract(
 def _stated(streams: Any, options: Options) -> dict[str, Extractor]:
     if options.like:
         if streams is not None or not options.like.extractors:
-            raise ValueError("`like` takes the place of `streams`, and needs a model that has recipes.")
+            raise ValueError("`like` takes the place of `streams`, and needs a model that keeps its extractors.")
         streams = options.like.extractors
     if streams is None:
         return {}
@@ -116,8 +116,8 @@ def _sources(rows: list[Row], kinds: set[str], table: PathLike) -> dict[str, lis
 
 def _samples(
     rows: Any, extractors: Mapping[str, Extractor], sources: Mapping[str, list[Any]], cache: Path | None
-) -> Iterator[Sample]:
+) -> Iterator[RawSample]:
     results = [features_of(extractor, sources[extractor.reads], cache) for extractor in extractors.values()]
     for row, *found in zip(rows, *results, strict=True):
         named = zip(extractors, found, strict=True)
-        yield row.sample._replace(streams={name: Steps(x, real_steps(x)) for name, x in named if x is not None})
+        yield row.sample._replace(streams={name: RawStream(x, real_steps(x)) for name, x in named if x is not None})

@@ -34,8 +34,8 @@ def predict(
         data: A split; or for each stream an array [samples, steps, features] with an optional `<name>_mask`,
             or a list of [steps, features] arrays. None, for a sample or a whole stream, is a missing stream.
             Columns that have names, in a split or in data frames, are matched to the model's by them.
-            Or, for a model that has recipes, a list of sound or video files. Text here is always a file's name.
-        text: For a model that has recipes, a list of sentences: alone, or one for each file.
+            Or, for a model that has extractors, a list of sound or video files. Text here is always a file's name.
+        text: For a model that keeps its extractors, a list of sentences: alone, or one for each file.
         named: Whether to give each sample as a dict from the name of each class or target to its output.
         batch_size: The most samples that run at once.
     """

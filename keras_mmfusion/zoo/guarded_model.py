@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -9,6 +10,7 @@ import numpy as np
 
 from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.data.dataset import Dataset, Split
+from keras_mmfusion.data.provenance import remembered
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo.encoders.stream_encoders import StreamEncoders
@@ -17,11 +19,24 @@ from keras_mmfusion.zoo.encoders.stream_encoders import StreamEncoders
 class GuardedModel(keras.Model):
     spec: Spec
     padding_is_data: bool
-    provenance: dict[str, Any] | None
+    training_record: dict[str, Any] | None
     front: StreamEncoders | None
+
+    @property
+    def provenance(self) -> dict[str, Any] | None:
+        """How the model's data was read, and salted hashes of the samples and groups that it saw."""
+        return self._provenance and dict(self._provenance)
+
+    @provenance.setter
+    def provenance(self, record: dict[str, Any] | None) -> None:
+        self._provenance = record
+        if record:  # so that `like=model.spec` reads new data as in training
+            self.spec = replace(self.spec, reading=record["reading"])
 
     def remember(self, split: Split) -> None:
         """Notes in `provenance` that training or its choices rest on this split."""
+        if len(split):
+            self.provenance = remembered(self.provenance, split, has_past=bool(self.training_record))
 
     def check_shapes(self, inputs: Any) -> Any:
         """Returns the inputs, with every stream as [batch, steps, features]."""
@@ -113,6 +128,9 @@ class GuardedModel(keras.Model):
             self.check_memory(rows, {name: x[name].shape[1] for name in self.spec.streams})
         if self.front:
             self.front.prepare_training()
+        for batches in (x, validation):
+            if isinstance(batches, Batches):
+                self.remember(batches.split)
         with self._keeping_weights():
             return super().fit(x, y, batch_size, *args, **kwargs)
 

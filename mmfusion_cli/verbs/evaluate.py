@@ -11,6 +11,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help=MODEL_HELP)
     parser.add_argument("data", help=DATA_HELP)
     add_scoring_options(parser)
+    parser.add_argument(
+        "--include-seen", action="store_true", help="score what the model trained on too, as --all does"
+    )
+    parser.add_argument(
+        "--sentiment", type=float, nargs=2, metavar=("LOW", "HIGH"), help="add the sentiment accuracies for this scale"
+    )
     parser.add_argument("--batch-size", type=int)
     parser.add_argument("--plot", metavar="FILE", help="draw a confusion matrix or a scatter plot: .png, .svg or .pdf")
     parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
@@ -21,5 +27,6 @@ def run(arguments: Namespace) -> Result:
 
     model = load_model(arguments.model)
     split = load_scoring_data(arguments, model.spec)[arguments.split]
-    scores = mmf.evaluate(model, split, **given(arguments, "batch_size", "plot", "overwrite"))
+    options = given(arguments, "batch_size", "sentiment", "plot", "overwrite")
+    scores = mmf.evaluate(model, split, include_seen=arguments.include_seen or arguments.every_sample, **options)
     return Result(scores, metrics_table({"all" if arguments.every_sample else arguments.split: scores}))

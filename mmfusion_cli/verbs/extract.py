@@ -19,8 +19,8 @@ def _stream(text: str) -> tuple[str, dict[str, Any]]:
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("table", help="a .csv with the columns file or transcript, and label")
     parser.add_argument("output", nargs="?", help="the folder to write; default: ./<the table's name>-features")
-    recipe = parser.add_mutually_exclusive_group()
-    recipe.add_argument(
+    streams = parser.add_mutually_exclusive_group()
+    streams.add_argument(
         "--stream",
         type=_stream,
         action="append",
@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="KIND is text, tokens, log_mel, speech, landmarks or frames; "
         "default: those of text=text, audio=speech and vision=frames that the data has",
     )
-    recipe.add_argument("--like", metavar="MODEL", help="use this model's recipes and classes")
+    streams.add_argument("--like", metavar="MODEL", help="use this model's extractors and classes")
     cache = parser.add_mutually_exclusive_group()
     cache.add_argument("--cache", metavar="FOLDER", default=True, help="default: ~/.cache/keras_mmfusion/features")
     cache.add_argument("--no-cache", action="store_false", dest="cache")

@@ -28,18 +28,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> Result:
-    from keras_mmfusion.files import atomic_write
+    from keras_mmfusion.files import atomic_write, check_free
     from keras_mmfusion.inference.outputs import output_names
+    from keras_mmfusion.tasks import task_of
 
     if not arguments.inputs and not arguments.text:
         raise ValueError("Give a dataset, sound or video files, or --text.")
-    if arguments.output and arguments.output.exists() and not arguments.overwrite:
-        raise FileExistsError(f"'{arguments.output}' exists. Pass --overwrite to replace it.")
+    check_free([arguments.output] if arguments.output else [], arguments.overwrite)
     model = load_model(arguments.model)
     raw = bool(arguments.text) or len(arguments.inputs) > 1 or is_clip(Path(arguments.inputs[0]), model)
     columns, outputs = (_from_raw if raw else _from_dataset)(model, arguments)
     names = output_names(model)
-    if model.include_top and model.spec.task == "classification":
+    if model.include_top and task_of(model.spec).exclusive:
         best = outputs.argmax(axis=1).tolist()
         columns["prediction"] = [names[index] for index in best] if model.spec.class_names else best
     data = {**columns, "names": names, "outputs": outputs.tolist()}
@@ -72,7 +72,7 @@ def _from_raw(model: "FusionModel", arguments: Namespace) -> tuple[dict[str, lis
 
 def _from_dataset(model: "FusionModel", arguments: Namespace) -> tuple[dict[str, list[Any]], Any]:
     from keras_mmfusion import predict
-    from keras_mmfusion.data.dataset import real_anywhere
+    from keras_mmfusion.data.split import real_anywhere
 
     arguments.data = arguments.inputs[0]
     split = load_scoring_data(arguments, model.spec, labelled=False)[arguments.split]

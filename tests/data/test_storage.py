@@ -75,6 +75,12 @@ def test_version_1_opens():
     assert "'a' has 1 non-finite" in said
 
 
+def test_version_2_opens_with_its_empty_classes():
+    data, _ = load(VERSION_1.with_name("version_2"))
+    assert (data.spec.extractors["audio"]["kind"], data.spec.num_outputs) == ("log_mel", 4)
+    assert (joined(data, "labels"), samples(data, "audio")[1].tolist()) == ([1, 3, 1], [[5, 6]])
+
+
 @pytest.mark.parametrize("layout", ["mult_unaligned", "mmsa", "mag_bert", "mfn", "csd", "own_files"])
 def test_converting_changes_nothing(layout, clips, tmp_path):
     (tmp_path / "in").mkdir()

@@ -26,8 +26,8 @@ def test_metrics_cover_the_whole_split_and_the_baseline_comes_from_training():
     assert scores["corr"] == pytest.approx(np.corrcoef(predicted, labels[4:])[0, 1], abs=1e-3)
     assert scores["mae"] == pytest.approx(np.abs(predicted - labels[4:]).mean(), abs=1e-5)
     assert scores["baseline_mae"] == pytest.approx(np.abs(1.5 - labels[4:]).mean())
-    assert "acc7" in scores
-    assert "acc7" not in mmf.evaluate(model, data.test, sentiment=False)
+    assert "acc7" not in scores
+    assert "acc7" in mmf.evaluate(model, data.test, sentiment=(-9, 9))
 
 
 @pytest.mark.one_backend

@@ -13,7 +13,7 @@ from keras_mmfusion.data.readers.hdf5 import open_hdf5
 from keras_mmfusion.data.readers.sentiment import MOSEI_LABELS, STREAMS, video_of
 from keras_mmfusion.data.readers.word_vectors import NO_VECTORS, WordVectors
 from keras_mmfusion.data.recordings import TIMED_OPTIONS, Segment, cut
-from keras_mmfusion.data.source import Notes, Options, Sample, Source, Steps
+from keras_mmfusion.data.source import Findings, Options, RawSample, RawStream, Source
 
 _KINDS = {"text": "wordvec|glove|bert", "audio": "covarep|smile", "vision": "facet|openface", "words": "words"}
 _PAUSE = "sp"
@@ -33,7 +33,7 @@ class _Sequence:
         first = self.read(next(iter(self.recordings))).values
         self.has_words, self.width = first.dtype.kind == "U", first.shape[1]
 
-    def read(self, recording: str) -> Steps:
+    def read(self, recording: str) -> RawStream:
         with open_hdf5(self.path) as file:
             entry = file[self.root]["data"][recording]
             values, times = np.atleast_1d(entry["features"][()]), np.reshape(entry["intervals"][()], (-1, 2))
@@ -48,7 +48,7 @@ class _Sequence:
             raise ValueError(
                 f"Recording '{recording}' in '{self.path}' has {len(values)} rows for {len(times)} intervals."
             )
-        return Steps(values, times=times.astype("float64"), file=str(self.path))
+        return RawStream(values, times=times.astype("float64"), file=str(self.path))
 
     def label_names(self) -> Sequence[str] | None:
         with contextlib.suppress(ValueError, TypeError):
@@ -67,7 +67,7 @@ def read_csd(paths: Sequence[Path], options: Options) -> Source:
     named = _name_streams([file for file in files if file not in labels])
     words = named.get("words")
     streams = {name: file for name, file in named.items() if not file.has_words}
-    notes, vectors = Notes(), None
+    notes, vectors = Findings(), None
     if options.word_vectors is not None:
         if not words:
             raise ValueError("`word_vectors` needs a .csd file of words.")
@@ -83,7 +83,7 @@ def read_csd(paths: Sequence[Path], options: Options) -> Source:
     if labels and options.labelled and options.split is None:
         notes.say("A .csd file names no splits, so they are drawn by video. Give `split` for the published ones.")
 
-    def read(recording: str) -> dict[str, Steps]:
+    def read(recording: str) -> dict[str, RawStream]:
         wanted = {name: file for name, file in streams.items() if options.wants(name) and file is not words}
         found = {name: file.read(recording) for name, file in wanted.items() if recording in file.recordings}
         if words and recording in words.recordings and len((spoken := words.read(recording)).values):
@@ -97,7 +97,7 @@ def read_csd(paths: Sequence[Path], options: Options) -> Source:
                 found["text"] = spoken._replace(values=vectors(spoken.values[:, 0].tolist()))
         return found
 
-    def samples() -> Iterator[Sample]:
+    def samples() -> Iterator[RawSample]:
         recordings = {key: None for file in labels or streams.values() for key in file.recordings}
         unlabelled = {key for file in streams.values() for key in file.recordings} - recordings.keys()
         notes.count("Recordings with no labelled interval, left out", len(unlabelled))
@@ -113,6 +113,7 @@ def read_csd(paths: Sequence[Path], options: Options) -> Source:
         aligned=options.align_to is not None,
         label_names=labels[0].label_names() if labels else None,
         takes=[*TIMED_OPTIONS, "word_vectors"],
+        sentiment=bool(labels and re.search("mosi|mosei|opinion|alllabels", labels[0].title)),
     )
 
 
@@ -130,7 +131,7 @@ def _name_streams(files: list[_Sequence]) -> dict[str, _Sequence]:
     return named
 
 
-def _segments(key: str, labels: Steps | None) -> list[Segment]:
+def _segments(key: str, labels: RawStream | None) -> list[Segment]:
     video = video_of(key)
     if labels is None or labels.times is None:
         return [Segment(key, group=video or key, id=key)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.names import brief, fold
+from keras_mmfusion.data.names import brief, fold, id_key
 from keras_mmfusion.data.readers import headings
 from keras_mmfusion.data.readers.step_files import tool_of
 from keras_mmfusion.data.readers.table import MISSING, Table, is_number
@@ -32,11 +32,6 @@ def read_groups(table: Table, options: Options, labels: Sequence[int]) -> tuple[
     spelling = {id_key(cell): cell for cell, _ in reversed(Counter(cells).most_common())}
     usual = {cell: spelling[id_key(cell)] for cell in set(cells)}
     return [usual[cell] for cell in cells], found[0]
-
-
-def id_key(name: str) -> str:
-    """Equal for ids that differ as a spreadsheet changes them: in letter case, or as 007, 7 and 7.0 do."""
-    return re.sub(r"^0*(\d+?)([.,]0+)?$", r"\1", fold(name))
 
 
 def read_split_table(path: Path) -> dict[str, list[str]]:

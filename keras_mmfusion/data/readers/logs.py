@@ -14,7 +14,7 @@ from keras_mmfusion.data.readers.label_table import label_columns, read_groups, 
 from keras_mmfusion.data.readers.step_files import feature_columns, in_time, read_rows, step_times, tool_of
 from keras_mmfusion.data.readers.table import MISSING, Table
 from keras_mmfusion.data.recordings import Segment, by_recording, cut, usual_gap
-from keras_mmfusion.data.source import TARGET, Notes, Options, Sample, Source, Steps
+from keras_mmfusion.data.source import TARGET, Findings, Options, RawSample, RawStream, Source
 
 
 def read_logs(paths: Sequence[Path], options: Options) -> Source:
@@ -29,7 +29,7 @@ def read_logs(paths: Sequence[Path], options: Options) -> Source:
         labels = iter(text_labels(cells, options, source, f"the label column of '{paths[0]}'"))
         segments = [[s if s.label is None else s._replace(label=next(labels)) for s in own] for own in segments]
 
-    def samples() -> Iterator[Sample]:
+    def samples() -> Iterator[RawSample]:
         for table, own in zip(tables, segments, strict=True):
             targets = label_columns(table, options) if options.per_step and options.labelled else []
             names = streams | ({TARGET: [table.names[column] for column in targets]} if targets else {})
@@ -54,7 +54,7 @@ def read_logs(paths: Sequence[Path], options: Options) -> Source:
     return source
 
 
-def _part(steps: Steps, columns: Sequence[str], names: Sequence[str]) -> Steps:
+def _part(steps: RawStream, columns: Sequence[str], names: Sequence[str]) -> RawStream:
     """Some columns as a stream. A row in which all are empty is one at which that sensor did not report."""
     if not all(names):
         return steps
@@ -63,7 +63,7 @@ def _part(steps: Steps, columns: Sequence[str], names: Sequence[str]) -> Steps:
     return steps._replace(values=values, real=real, columns=tuple(names))
 
 
-def _streams(table: Table, options: Options, notes: Notes) -> dict[str, list[str]]:
+def _streams(table: Table, options: Options, notes: Findings) -> dict[str, list[str]]:
     """Each stream's columns: as given, or the model's, or by the start of their names, as in acc_x and gyro_x."""
     labels = label_columns(table, options) if options.labelled or options.label is None else []
     if chosen := options.columns or (options.like and options.like.feature_names):
@@ -90,7 +90,7 @@ def _recordings(table: Table, options: Options) -> dict[str, np.ndarray]:
     return {"/".join((table.path.stem, *key)): np.array(rows) for key, rows in found.items()}
 
 
-def _segments(table: Table, options: Options, notes: Notes) -> list[Segment]:
+def _segments(table: Table, options: Options, notes: Findings) -> list[Segment]:
     """A segment for each run of rows with one label."""
     columns = label_columns(table, options) if options.labelled else []
     groups, _ = read_groups(table, options, columns)

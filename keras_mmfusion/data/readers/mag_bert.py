@@ -8,11 +8,11 @@ import numpy as np
 from keras_mmfusion.data.readers.pickles import pickled_text
 from keras_mmfusion.data.readers.sentiment import STREAMS, video_of
 from keras_mmfusion.data.readers.word_vectors import NO_VECTORS, WordVectors
-from keras_mmfusion.data.source import Notes, Options, Sample, Source, Steps
+from keras_mmfusion.data.source import Findings, Options, RawSample, RawStream, Source
 
 
 def read_mag_bert(parts: Mapping[str, Any], options: Options) -> Source:
-    clips, notes = [], Notes()
+    clips, notes = [], Findings()
     for split, part in parts.items():
         for row, item in enumerate(part):
             try:
@@ -22,18 +22,22 @@ def read_mag_bert(parts: Mapping[str, Any], options: Options) -> Source:
                 raise ValueError(
                     f"Item {row} of the {split} split is not ((words, visual, acoustic), label, id)."
                 ) from error
-            clips.append((pickled_text(clip), words, {"audio": Steps(audio), "vision": Steps(vision)}, label, split))
+            clips.append(
+                (pickled_text(clip), words, {"audio": RawStream(audio), "vision": RawStream(vision)}, label, split)
+            )
     vectors = None
     if options.word_vectors is not None:
         vectors = WordVectors(options.word_vectors, {word for _, words, *_ in clips for word in words}, notes)
     elif options.wants("text"):
         notes.say(NO_VECTORS)
 
-    def samples() -> Iterator[Sample]:
+    def samples() -> Iterator[RawSample]:
         for clip, words, streams, label, split in clips:
-            streams = {"text": Steps(vectors(words)), **streams} if vectors else streams
+            streams = {"text": RawStream(vectors(words)), **streams} if vectors else streams
             label = None if label is None else np.ravel(label)
-            yield Sample(clip, streams, label, split, video_of(clip) or clip, " ".join(words))
+            yield RawSample(clip, streams, label, split, video_of(clip) or clip, " ".join(words))
 
     names = STREAMS if vectors else STREAMS[1:]
-    return Source("MAG-BERT pickle", names, samples(), notes, "regression", aligned=True, takes=["word_vectors"])
+    return Source(
+        "MAG-BERT pickle", names, samples(), notes, "regression", aligned=True, takes=["word_vectors"], sentiment=True
+    )

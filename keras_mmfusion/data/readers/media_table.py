@@ -11,7 +11,7 @@ from keras_mmfusion.data.names import brief
 from keras_mmfusion.data.readers import headings
 from keras_mmfusion.data.readers.label_table import label_columns, read_groups, read_labels, remaining_columns
 from keras_mmfusion.data.readers.table import SUFFIXES, Table
-from keras_mmfusion.data.source import Options, PathLike, Sample, Source
+from keras_mmfusion.data.source import Options, PathLike, RawSample, Source
 
 _SUFFIX = re.compile(r"\.(?!csv|tsv|npy|arff)(3gp|[a-z][a-z\d]{1,3})$", re.IGNORECASE)
 
@@ -19,7 +19,7 @@ _SUFFIX = re.compile(r"\.(?!csv|tsv|npy|arff)(3gp|[a-z][a-z\d]{1,3})$", re.IGNOR
 class Row(NamedTuple):
     """A sample without its streams, and the files that hold them."""
 
-    sample: Sample
+    sample: RawSample
     sound: Path | None
     picture: Path | None
     span: tuple[float, float] | None
@@ -70,7 +70,7 @@ def read_media_table(path: Path, options: Options) -> tuple[list[Row], Source]:
     splits = [] if split is None else [cell or "test" for cell in table.texts(split, required=options.labelled)]
     texts = [] if text is None else table.texts(text)
     samples = [
-        Sample(name, {}, label, part, person, words, str(path))
+        RawSample(name, {}, label, part, person, words, str(path))
         for name, label, part, person, words in zip_longest(ids, labels, splits, groups or (), texts)
     ]
     return [Row(*parts) for parts in zip_longest(samples, _paths(table, sound), _paths(table, picture), spans)], source

@@ -10,7 +10,7 @@ from keras_mmfusion.data.readers.hdf5 import open_hdf5
 from keras_mmfusion.data.readers.padding import find_spans, padded_steps
 from keras_mmfusion.data.readers.pickles import join_splits
 from keras_mmfusion.data.readers.sentiment import STREAMS, label_rows
-from keras_mmfusion.data.source import Options, Sample, Source
+from keras_mmfusion.data.source import Options, RawSample, Source
 from keras_mmfusion.data.splitting import SPLITS, split_name
 
 _MOSI_WIDTHS = (300, 5, 20)
@@ -41,9 +41,9 @@ def read_mfn(paths: Sequence[Path], options: Options) -> Source:
     spans, aligned = find_spans(streams, "left" if is_mosi else "both")
     labels = label_rows(columns["labels"]) if "labels" in columns else [None] * len(splits)
     samples = (
-        Sample(
+        RawSample(
             None, {name: padded_steps(streams[name][row], *spans[name][row]) for name in streams}, labels[row], split
         )
         for row, split in enumerate(splits)
     )
-    return Source("MFN .h5 files", list(streams), samples, aligned=aligned, padded=True)
+    return Source("MFN .h5 files", list(streams), samples, aligned=aligned, padded=True, sentiment=is_mosi)

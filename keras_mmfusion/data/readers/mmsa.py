@@ -8,7 +8,7 @@ import numpy as np
 from keras_mmfusion.data.readers.padding import extents, find_spans, padded_steps
 from keras_mmfusion.data.readers.pickles import join_splits, pickled_text
 from keras_mmfusion.data.readers.sentiment import STREAMS, label_rows, video_of
-from keras_mmfusion.data.source import Notes, Options, Sample, Source, Steps
+from keras_mmfusion.data.source import Findings, Options, RawSample, RawStream, Source
 
 MARKS = ("regression_labels", "classification_labels", "text_bert", "audio_lengths", "vision_lengths")
 _CLASSES = ("negative", "neutral", "positive")
@@ -23,7 +23,7 @@ def read_mmsa(parts: Mapping[str, Any], options: Options) -> Source:
     if absent := [key for key in wanted if key not in columns and (options.label or classify)]:
         raise ValueError(f"There is no {absent[0]!r} among {list(next(iter(parts.values())))}.")
     streams = {name: columns[name] for name in STREAMS if name in columns}
-    source = Source("MMSA pickle", list(streams), (), padded=True, takes=["label"])
+    source = Source("MMSA pickle", list(streams), (), padded=True, takes=["label"], sentiment=True)
     spans, source.aligned = _spans(streams, columns, source.notes)
     if wanted == ["classification_labels"]:
         source.task, source.class_names = "classification", _CLASSES
@@ -32,11 +32,11 @@ def read_mmsa(parts: Mapping[str, Any], options: Options) -> Source:
     found = [label_rows(columns[key]) for key in wanted if key in columns]
     labels = np.concatenate(found, axis=1) if found else None
 
-    def samples() -> Iterator[Sample]:
+    def samples() -> Iterator[RawSample]:
         for row, split in enumerate(splits):
             clip, text = (pickled_text(columns[key][row]) if key in columns else None for key in ("id", "raw_text"))
             steps = {name: padded_steps(streams[name][row], *spans[name][row]) for name in streams}
-            yield Sample(
+            yield RawSample(
                 clip, steps, None if labels is None else labels[row], split, clip and (video_of(clip) or clip), text
             )
 
@@ -46,14 +46,14 @@ def read_mmsa(parts: Mapping[str, Any], options: Options) -> Source:
 
 def read_clip(clip: Mapping[str, Any], name: str) -> Source:
     """One clip, with no split, label or batch axis."""
-    streams = {key: Steps(np.asarray(clip[key])) for key in STREAMS if key in clip}
+    streams = {key: RawStream(np.asarray(clip[key])) for key in STREAMS if key in clip}
     stated = {key: clip.get(f"{key}_lengths") for key in streams}
     if "text" in streams and "text_bert" in clip:
         stated["text"] = _words([clip["text_bert"]])
     for key, length in stated.items():
         if length is not None:
             streams[key] = padded_steps(clip[key], 0, np.ravel(length)[0])
-    return Source("MMSA-FET clip", list(streams), [Sample(name, streams)], padded=True)
+    return Source("MMSA-FET clip", list(streams), [RawSample(name, streams)], padded=True)
 
 
 def _words(tokens: list[Any]) -> np.ndarray:
@@ -67,7 +67,7 @@ def _words(tokens: list[Any]) -> np.ndarray:
 
 
 def _spans(
-    streams: dict[str, list[Any]], columns: dict[str, list[Any]], notes: Notes
+    streams: dict[str, list[Any]], columns: dict[str, list[Any]], notes: Findings
 ) -> tuple[dict[str, np.ndarray], bool]:
     lengths = {
         name: _stated(name, streams[name], columns[f"{name}_lengths"], notes)
@@ -87,7 +87,7 @@ def _spans(
     }, aligned
 
 
-def _stated(name: str, samples: list[Any], stated: list[Any], notes: Notes) -> np.ndarray:
+def _stated(name: str, samples: list[Any], stated: list[Any], notes: Findings) -> np.ndarray:
     lengths, (_, stop, steps) = np.ravel(stated), extents(samples, name).T
     if lengths.dtype.kind not in "iuf" or lengths.shape != steps.shape or not (lengths >= 0).all():
         raise ValueError(f"'{name}_lengths' must hold a number of steps for each sample.")

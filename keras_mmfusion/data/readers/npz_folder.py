@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_mmfusion.data.names import as_text
 from keras_mmfusion.data.readers.padding import padded_steps
-from keras_mmfusion.data.source import TARGET, Options, Sample, Source, Steps
+from keras_mmfusion.data.source import TARGET, Options, RawSample, RawStream, Source
 
 _COLUMNS = ("label", "id", "subject")
 
@@ -25,7 +25,7 @@ def read_npz(paths: Mapping[str | None, Path], options: Options) -> Source:
     names, layout = _stream_names(opened[0]), _layout(opened[0])
     class_names = [as_text(name) for name in opened[0].get("class_names", ())] or None
 
-    def samples() -> Iterator[Sample]:
+    def samples() -> Iterator[RawSample]:
         for split, path in paths.items():
             arrays = opened.pop() if opened else _read_file(path, options.labelled)
             if _layout(arrays) != layout:
@@ -34,9 +34,9 @@ def read_npz(paths: Mapping[str | None, Path], options: Options) -> Source:
                 streams = {name: padded_steps(arrays[name][row], 0, arrays[f"{name}_lengths"][row]) for name in names}
                 label, name, group = (arrays[key][row].tolist() if key in arrays else None for key in _COLUMNS)
                 if options.per_step and isinstance(label, list):
-                    streams[TARGET] = Steps(np.reshape(label, (len(arrays["label"][row]), -1)))
+                    streams[TARGET] = RawStream(np.reshape(label, (len(arrays["label"][row]), -1)))
                 name, group = (as_text(x) if isinstance(x, bytes) else x for x in (name, group))
-                yield Sample(name, streams, label, split, group, file=str(path))
+                yield RawSample(name, streams, label, split, group, file=str(path))
 
     return Source(".npz files", names, samples(), class_names=class_names, padded=True)
 

@@ -16,7 +16,7 @@ from keras_mmfusion.data.readers.label_table import id_key, label_columns, read_
 from keras_mmfusion.data.readers.step_files import SUFFIXES, read_recordings, read_steps
 from keras_mmfusion.data.readers.table import Table
 from keras_mmfusion.data.recordings import TIMED_OPTIONS, Segment, by_recording, cut
-from keras_mmfusion.data.source import TARGET, Notes, Options, Sample, Source, Steps
+from keras_mmfusion.data.source import TARGET, Findings, Options, RawSample, RawStream, Source
 from keras_mmfusion.data.storage import is_saved
 
 _MEDIA_SUFFIX = re.compile(r"\.(csv|tsv|npy|arff|wav|flac|mp3|m4a|ogg|mp4|avi|mov|mkv|webm|txt)$", re.IGNORECASE)
@@ -41,9 +41,11 @@ def _bare(name: str) -> str:
 class _Files:
     """Where each stream of each id is: `<stream>/<id>`, `<id>/<stream>`, `<id>_<stream>`, or rows of `<stream>`."""
 
-    def __init__(self, folder: Path, table: Path | None, ids: Collection[str], options: Options, notes: Notes) -> None:
+    def __init__(
+        self, folder: Path, table: Path | None, ids: Collection[str], options: Options, notes: Findings
+    ) -> None:
         self.options, self.notes = options, notes
-        self.places: dict[str, dict[str, Path | Steps]] = defaultdict(dict)
+        self.places: dict[str, dict[str, Path | RawStream]] = defaultdict(dict)
         keys = {id_key(_bare(name)) for name in ids}
         expected = set(options.streams or ())
         nested = [path for sub in visible(folder) if sub.is_dir() and not is_saved(sub) for path in stream_files(sub)]
@@ -77,7 +79,7 @@ class _Files:
             list(map(fold, self.options.label_columns)) or (*headings.LABEL, "targets")
         )
 
-    def _add(self, stream: str, name: str, place: Path | Steps) -> None:
+    def _add(self, stream: str, name: str, place: Path | RawStream) -> None:
         stream, name = (unicodedata.normalize("NFC", text.strip()) for text in (stream, name))
         if self._wanted(stream) and (other := self.places[stream].setdefault(name, place)) is not place:
             files = [str(getattr(found, "file", found)) for found in (other, place)]
@@ -97,13 +99,13 @@ class _Files:
         """The id as its files spell it."""
         return self.names.get(self.key(name), self.names.get(self.key(_bare(name))))
 
-    def read(self, name: str) -> dict[str, Steps]:
+    def read(self, name: str) -> dict[str, RawStream]:
         found = {}
         for stream, places in self.places.items():
             place = places.get(self.key(name))
             if place is not None and (self.options.labelled or not self.is_target(stream)):
                 patterns = (self.options.columns or {}).get(stream)
-                steps = place if isinstance(place, Steps) else read_steps(place, self.notes, patterns)
+                steps = place if isinstance(place, RawStream) else read_steps(place, self.notes, patterns)
                 found[TARGET if self.is_target(stream) else stream] = steps
         return found
 
@@ -137,7 +139,7 @@ def read_own_files(folder: Path, table: Table | None, options: Options, only_lis
         split, grouped = ("test" if segments[0].split else None, segments[0].group) if segments else (None, None)
         segments += [Segment(name, split=split, group=grouped and name, id=name) for name in unlisted]
 
-    def samples() -> Iterator[Sample]:
+    def samples() -> Iterator[RawSample]:
         for name, own in by_recording(segments).items():
             yield from cut(files.read(name), own, options, source.notes)
 

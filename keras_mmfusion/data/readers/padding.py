@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.source import Steps
+from keras_mmfusion.data.source import RawStream
 from keras_mmfusion.data.splitting import SPLITS
 from keras_mmfusion.data.streams import to_numbers
 
@@ -70,7 +70,7 @@ def _one_value(samples: Sequence[Any], rows: np.ndarray, step: int) -> bool:
     return len(edges) > 1 and bool(edges[0].any()) and all(np.array_equal(edge, edges[0]) for edge in edges)
 
 
-def padded_steps(values: Any, start: int, end: int) -> Steps:
+def padded_steps(values: Any, start: int, end: int) -> RawStream:
     values = np.asarray([] if values is None else values)
     rows = np.arange(len(np.atleast_1d(values)))
-    return Steps(values, (rows >= start) & (rows < end))
+    return RawStream(values, (rows >= start) & (rows < end))

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_mmfusion.data.readers.hdf5 import open_hdf5
 from keras_mmfusion.data.recordings import Segment, cut
-from keras_mmfusion.data.source import TARGET, Notes, Options, Sample, Source, Steps
+from keras_mmfusion.data.source import TARGET, Findings, Options, RawSample, RawStream, Source
 from keras_mmfusion.data.splitting import SPLITS, split_name
 
 _STREAMS = ("image", "position", "sensors", "controls")
@@ -19,13 +19,13 @@ _PUBLISHED_SPLITS = {"1000": "train", "10": "valid", "300": "test"}
 def read_push(paths: Sequence[Path], options: Options) -> Source:
     if options.task not in (None, "sequence_regression"):
         raise ValueError(f"MuJoCo Push has a target at every step, so its task is not {options.task}.")
-    notes = Notes()
+    notes = Findings()
     splits = {path: _split_of(path) if len(paths) > 1 else None for path in paths}
     if any(splits.values()) and (others := [path.name for path in paths if not splits[path]]):
         notes.say(f"The files {others} belong to no split, and are left out.")
         splits = {path: split for path, split in splits.items() if split}
 
-    def samples() -> Iterator[Sample]:
+    def samples() -> Iterator[RawSample]:
         for path, split in splits.items():
             with open_hdf5(path) as file:
                 for key in sorted(file, key=lambda name: (len(name), name)):
@@ -50,7 +50,7 @@ def _split_of(path: Path) -> str | None:
     return named[0] if named else _PUBLISHED_SPLITS.get(words[-1] if words else "")
 
 
-def _streams(trajectory: Any, place: str, options: Options) -> dict[str, Steps]:
+def _streams(trajectory: Any, place: str, options: Options) -> dict[str, RawStream]:
     keys = ["eef_pos", "force", "contact", *["image"] * options.wants("image"), *["Cylinder0_pos"] * options.labelled]
     if absent := [key for key in keys if key not in trajectory]:
         raise ValueError(f"{place} has no {absent}.")
@@ -67,7 +67,7 @@ def _streams(trajectory: Any, place: str, options: Options) -> dict[str, Steps]:
         "sensors": np.hstack([arrays["force"], contact]),
         "controls": np.hstack([previous, position - previous, contact]),
     }
-    streams = {name: Steps(values, times=times) for name, values in found.items() if values is not None}
+    streams = {name: RawStream(values, times=times) for name, values in found.items() if values is not None}
     if options.labelled:
-        streams[TARGET] = Steps(arrays["Cylinder0_pos"][:, :2], columns=("x", "y"), times=times)
+        streams[TARGET] = RawStream(arrays["Cylinder0_pos"][:, :2], columns=("x", "y"), times=times)
     return streams

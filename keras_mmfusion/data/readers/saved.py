@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.corpus import Corpus
 from keras_mmfusion.data.names import positions
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.data.readers.npy import read_npy
+from keras_mmfusion.data.reading import Reading
+from keras_mmfusion.data.sample_set import SampleSet
 from keras_mmfusion.data.source import Options
 from keras_mmfusion.data.splitting import SPLITS
 from keras_mmfusion.data.storage import FORMAT, INDEX, VERSION
@@ -18,14 +19,14 @@ from keras_mmfusion.data.streams import common_lengths
 from keras_mmfusion.spec import Spec
 
 
-def read_saved(folder: Path, options: Options) -> Corpus:
+def read_saved(folder: Path, options: Options) -> SampleSet:
     try:
         return _read(folder, options)
     except (KeyError, TypeError, IndexError) as error:
         raise ValueError(f"'{folder / INDEX}' is damaged: {error!r}") from error
 
 
-def _read(folder: Path, options: Options) -> Corpus:
+def _read(folder: Path, options: Options) -> SampleSet:
     index = _json(folder / INDEX)
     if index["format"] != FORMAT or index["version"] > VERSION:
         raise ValueError(f"'{folder}' is {index['format']} {index['version']}, which needs a newer keras_mmfusion.")
@@ -46,16 +47,19 @@ def _read(folder: Path, options: Options) -> Corpus:
     for number in positions(options.streams or saved, saved, f"'{folder}', among its streams,").tolist():
         name, found = saved[number], index["streams"][number]
         lengths = np.array(part(f"stream_{number}_lengths"))
-        values = part(f"stream_{number}", int(lengths.sum()))
-        if values.shape[1:] != (spec.streams[name],) or lengths.dtype.kind != "i" or (lengths < 0).any():
+        # Before version 3, no two samples shared a step.
+        starts = np.array(part(f"stream_{number}_starts")) if "steps" in found else np.cumsum(lengths) - lengths
+        values = part(f"stream_{number}", found.get("steps", int(lengths.sum())))
+        inside = (lengths >= 0) & (starts >= 0) & (starts + lengths <= len(values))
+        if values.shape[1:] != (spec.streams[name],) or (starts + lengths).dtype.kind != "i" or not inside.all():
             raise ValueError(f"The files of stream {name!r} in '{folder}' do not fit its {INDEX}.")
         real = part(f"stream_{number}_real", len(values)) if found["holes"] else None
-        streams[name] = Ragged.from_lengths(values, lengths, real)
+        streams[name] = Ragged(values, starts, lengths, real)
         counts[name] = Counter(non_finite=found["non_finite"], absent=int(np.sum(lengths == 0)))
     aligned = spec.per_step or (spec.aligned if options.aligned is None else options.aligned)
     if aligned:
         common_lengths(streams)
-    return Corpus(
+    return SampleSet(
         streams,
         uneven=index["uneven"],
         counts=counts,
@@ -70,7 +74,7 @@ def _read(folder: Path, options: Options) -> Corpus:
         feature_names=spec.feature_names,
         extractors=spec.extractors,
         aligned=aligned,
-        format=f"saved dataset, version {index['version']}",
+        reading=Reading(**index.get("reading", {}) | {"format": f"saved dataset, version {index['version']}"}),
     )
 
 

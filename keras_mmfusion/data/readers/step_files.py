@@ -13,7 +13,7 @@ from keras_mmfusion.data.readers import headings
 from keras_mmfusion.data.readers.npy import read_npy
 from keras_mmfusion.data.readers.table import SUFFIXES as TABLE_SUFFIXES
 from keras_mmfusion.data.readers.table import Table
-from keras_mmfusion.data.source import Notes, Steps
+from keras_mmfusion.data.source import Findings, RawStream
 
 SUFFIXES = (*TABLE_SUFFIXES, ".npy")
 _OPENFACE = ("face", "face_id", "confidence", "success")
@@ -21,13 +21,13 @@ _OPENFACE = ("face", "face_id", "confidence", "success")
 _EVERYDAY_WORDS = ("t", "onset", "offset", "begin", "stop", "activity", "target")
 
 
-def read_steps(path: Path, notes: Notes, patterns: Sequence[str] | None = None) -> Steps:
+def read_steps(path: Path, notes: Findings, patterns: Sequence[str] | None = None) -> RawStream:
     """The steps of one sample or recording."""
     if path.suffix.lower() == ".npy":
         if patterns:
             raise ValueError(f"'{path}' has no column names for `columns` to choose from.")
         values = np.array(read_npy(path))
-        return Steps(values[:, None] if values.ndim == 1 and len(values) else values, file=str(path))
+        return RawStream(values[:, None] if values.ndim == 1 and len(values) else values, file=str(path))
     found = read_recordings(Table(path), notes, patterns, ("name", "file", *headings.RECORDING))
     if len(found) > 1:
         raise ValueError(f"'{path}' should hold one sample, but holds {brief(list(found))}. Was it appended to?")
@@ -43,8 +43,8 @@ def tool_of(table: Table) -> str | None:
 
 
 def read_recordings(
-    table: Table, notes: Notes, patterns: Sequence[str] | None, keys: Sequence[str]
-) -> dict[str, Steps]:
+    table: Table, notes: Findings, patterns: Sequence[str] | None, keys: Sequence[str]
+) -> dict[str, RawStream]:
     """The steps for each value of the first column among `keys`. With no such column, their name is empty."""
     column = table.find(keys) if table.has_header else 0 if tool_of(table) else None
     found = defaultdict(list)
@@ -55,8 +55,8 @@ def read_recordings(
 
 
 def read_rows(
-    table: Table, notes: Notes, features: list[int], parts: Mapping[str, np.ndarray] | None
-) -> dict[str, Steps]:
+    table: Table, notes: Findings, features: list[int], parts: Mapping[str, np.ndarray] | None
+) -> dict[str, RawStream]:
     """Some columns as steps in order of time, for each part of the rows. Frames that OpenFace lost are masked."""
     times = step_times(table)[0]
     found = {name: table.find([name]) for name in _OPENFACE if tool_of(table) == "OpenFace"}
@@ -67,7 +67,7 @@ def read_rows(
     names = tuple(table.names[column] for column in features)
     named = all(names) and names != tuple(map(str, range(len(names))))
     real = flag["success"] > 0 if "success" in flag else None
-    steps = Steps(values[:, : len(features)], real, names if named else None, times, str(table.path))
+    steps = RawStream(values[:, : len(features)], real, names if named else None, times, str(table.path))
     own = {key: _one_face(rows, flag, notes) for key, rows in (parts or {"": np.arange(len(values))}).items()}
     return {key: steps.rows(rows if times is None else in_time(table, times, rows)) for key, rows in own.items()}
 
@@ -115,7 +115,7 @@ def in_time(table: Table, times: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def feature_columns(
-    table: Table, notes: Notes, patterns: Sequence[str] | None = None, labels: Sequence[int] = ()
+    table: Table, notes: Findings, patterns: Sequence[str] | None = None, labels: Sequence[int] = ()
 ) -> list[int]:
     not_features = {*step_times(table)[1], *labels}
     columns = [column for column in range(len(table.names)) if column not in not_features]
@@ -139,7 +139,7 @@ def feature_columns(
     return columns
 
 
-def _one_face(rows: np.ndarray, flag: dict[str, np.ndarray], notes: Notes) -> np.ndarray:
+def _one_face(rows: np.ndarray, flag: dict[str, np.ndarray], notes: Findings) -> np.ndarray:
     """Of the faces that OpenFace found, the one that it saw best."""
     if (faces := flag.get("face_id", flag.get("face"))) is None or len(found := np.unique(faces[rows])) < 2:
         return rows

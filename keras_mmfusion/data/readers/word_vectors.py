@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.source import Notes, PathLike
+from keras_mmfusion.data.source import Findings, PathLike
 
 NO_VECTORS = (
     "The file has words but no vectors for them, so there is no text stream. The words are in `split.text`. "
@@ -17,7 +17,7 @@ NO_VECTORS = (
 class WordVectors:
     """Looks up each word as it is, and then in lower case. An unknown word is a row of zeros."""
 
-    def __init__(self, source: Mapping[str, Any] | PathLike, words: Collection[str], notes: Notes) -> None:
+    def __init__(self, source: Mapping[str, Any] | PathLike, words: Collection[str], notes: Findings) -> None:
         needed = {*words, *map(str.lower, words)}
         if isinstance(source, Mapping):
             self.vectors = {word: np.asarray(source[word], "float32") for word in needed if word in source}
