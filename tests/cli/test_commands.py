@@ -35,7 +35,7 @@ def test_train_evaluate_and_predict(folder, tmp_path, capsys, monkeypatch):
         json.loads((tmp_path / "runs" / f"mfn-{folder.name}" / "run.json").read_text())["settings"]["memory"] is False
     )
     assert json.loads(run(capsys, "--json", "evaluate", trained["model"], folder)[1]) == trained["test"]
-    assert "baseline_accuracy     0.5000" in run(capsys, "evaluate", f"runs/mfn-{folder.name}", folder)[1]
+    assert "baseline_accuracy   0.5000" in run(capsys, "evaluate", f"runs/mfn-{folder.name}", folder)[1]
 
     predict = ("predict", trained["model"], folder, "--output", "out.csv")
     assert run(capsys, *predict)[0] == 0
