@@ -5,7 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, Maps, Shape
+from keras_mmfusion.layers.base import MapLayer, Maps, Shape
 from keras_mmfusion.ops.attention import Pairing, pair
 from keras_mmfusion.ops.dropout import SharedDropout
 from keras_mmfusion.ops.masks import Tensor
@@ -23,7 +23,7 @@ def per_block(maps: Maps) -> list[Maps]:
     return [dict(zip(parts, block, strict=True)) for block in zip(*parts.values(), strict=True)]
 
 
-class AttentionBase(AffineWeightsLayer):
+class AttentionBase(MapLayer):
     """Multi-head attention whose weights have a leading (blocks, groups) `stack`, which a transformer sets."""
 
     def __init__(self, num_heads: int, *, width: int | None = None, dropout: float = 0.0, **kwargs: Any) -> None:

@@ -60,8 +60,11 @@ def check_sequence(layer: keras.Layer, name: str, shape: Shape) -> None:
         )
 
 
-class AffineWeightsLayer(keras.layers.Layer):
-    """A layer whose weights are named kernel and bias pairs, and whose arguments are its attributes."""
+class MapLayer(keras.layers.Layer):
+    """A layer whose weights are affine maps, each a named kernel and bias, and whose arguments are its attributes.
+
+    Saved files find some layers' weights by their class's name, this one's included.
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)

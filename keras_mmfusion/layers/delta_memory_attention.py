@@ -4,12 +4,12 @@ import keras
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, Shape, check_sequence, dense, serializable
+from keras_mmfusion.layers.base import MapLayer, Shape, check_sequence, dense, serializable
 from keras_mmfusion.ops.masks import Tensor, masked, previous_real
 
 
 @serializable
-class DeltaMemoryAttention(AffineWeightsLayer):
+class DeltaMemoryAttention(MapLayer):
     """MFN's attention over the change in the LSTMs' cell states (Zadeh et al., 2018, arXiv:1802.00927).
 
         c* = [c_(t-1); c_t];  output = softmax(Dense(dropout(relu(Dense(c*))))) * c*

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_mmfusion.layers.base import AffineWeightsLayer, Maps, serializable
+from keras_mmfusion.layers.base import MapLayer, Maps, serializable
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.ops.packed import linear
 
@@ -15,7 +15,7 @@ MAX_EDGES = 10_000
 
 
 @serializable
-class FusionGraph(AffineWeightsLayer):
+class FusionGraph(MapLayer):
     """A vertex for each subset of up to `order` streams, fed by its proper subsets, and a terminal fed by them all.
 
     Vertices with the same number of edges run as one stack. Tensors are [vertices, features, tokens].

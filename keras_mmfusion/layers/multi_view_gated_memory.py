@@ -5,7 +5,7 @@ import keras
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, Maps, Shape, dense, glorot, serializable
+from keras_mmfusion.layers.base import MapLayer, Maps, Shape, dense, glorot, serializable
 from keras_mmfusion.ops.dropout import keep_mask
 from keras_mmfusion.ops.loops import scan
 from keras_mmfusion.ops.masks import Tensor
@@ -13,7 +13,7 @@ from keras_mmfusion.ops.notes import StepAxis, note
 
 
 @serializable
-class MultiViewGatedMemory(AffineWeightsLayer):
+class MultiViewGatedMemory(MapLayer):
     """MFN's memory, as a cell for `keras.layers.RNN` (Zadeh et al., 2018, arXiv:1802.00927).
 
     With x the attended cell states, and every D being Dense, ReLU, dropout, Dense:

@@ -5,13 +5,13 @@ import keras
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, Shape, check_sequence, dense, serializable
+from keras_mmfusion.layers.base import MapLayer, Shape, check_sequence, dense, serializable
 from keras_mmfusion.layers.volumetric_attention import check_sources, source_streams
 from keras_mmfusion.ops.masks import Tensor, masked
 
 
 @serializable
-class MultimodalAdaptationGate(AffineWeightsLayer):
+class MultimodalAdaptationGate(MapLayer):
     """MAG: shifts each word's embedding by what the other streams show then (Rahman et al., 2020, arXiv:1908.05787).
 
         h = sum_m relu(Dense([x_m; z])) * Dense(x_m)

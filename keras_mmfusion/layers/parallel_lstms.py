@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_mmfusion.layers.base import AffineWeightsLayer, Shape, dense, glorot, serializable
+from keras_mmfusion.layers.base import MapLayer, Shape, dense, glorot, serializable
 from keras_mmfusion.ops.loops import scan
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask
 from keras_mmfusion.ops.packed import Affine
@@ -18,7 +18,7 @@ GATES = 4  # input, forget, candidate, output
 
 
 @serializable
-class ParallelLSTMs(AffineWeightsLayer):
+class ParallelLSTMs(MapLayer):
     """Streams are a batch axis here. Narrower LSTMs are padded with units that stay exactly zero."""
 
     def __init__(self, units: Sequence[int], **kwargs: Any) -> None:

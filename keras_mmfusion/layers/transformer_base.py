@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import AttentionBase, per_block
-from keras_mmfusion.layers.base import AffineWeightsLayer, Maps, Shape
+from keras_mmfusion.layers.base import MapLayer, Maps, Shape
 from keras_mmfusion.ops.attention import Pairing, pair
 from keras_mmfusion.ops.dropout import SharedDropout, no_dropout
 from keras_mmfusion.ops.masks import Tensor, last_real
@@ -21,7 +21,7 @@ POOLINGS = ("last", "mean")
 _EXPANSION = 4
 
 
-class TransformerBase(AffineWeightsLayer):
+class TransformerBase(MapLayer):
     """Embedding, `depth` blocks and a final norm, for one or more groups that run as one."""
 
     attention: AttentionBase

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_mmfusion.layers.base import AffineWeightsLayer, dense, glorot, serializable
+from keras_mmfusion.layers.base import MapLayer, dense, glorot, serializable
 from keras_mmfusion.layers.parallel_lstms import GATES, built_lstms, lstm_step
 from keras_mmfusion.ops.attention import HIDDEN
 from keras_mmfusion.ops.loops import scan
@@ -13,7 +13,7 @@ from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, masked
 
 
 @serializable
-class Translator(AffineWeightsLayer):
+class Translator(MapLayer):
     """A bidirectional LSTM with its directions summed, and a decoding LSTM that attends to it additively."""
 
     def __init__(self, input_width: int, units: int, output_width: int, **kwargs: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, dense
+from keras_mmfusion.layers.base import MapLayer, dense
 from keras_mmfusion.layers.parallel_lstms import built_lstms
 from keras_mmfusion.ops.masks import Stream, Tensor
 from keras_mmfusion.ops.runs import real_lengths
@@ -46,7 +46,7 @@ class SummaryModel(RecurrentModel):
         self.encoder_units = spec.per_stream("encoder_units", encoder_units, default=64)
         self.dropout = checks.rate("dropout", dropout)
 
-        self.encoders = AffineWeightsLayer(**self.part("encoders"))
+        self.encoders = MapLayer(**self.part("encoders"))
         self._with_lstm = [index for index, name in enumerate(names) if name in self.sequential]
         for index, sizes in enumerate(zip(self.stem.widths, self.encoder_units, self.width, strict=True)):
             inputs, units, outputs = sizes

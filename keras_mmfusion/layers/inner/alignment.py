@@ -6,7 +6,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_mmfusion.layers.base import AffineWeightsLayer, dense
+from keras_mmfusion.layers.base import MapLayer, dense
 from keras_mmfusion.layers.parallel_lstms import built_lstms
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, masked, step_numbers
 from keras_mmfusion.ops.runs import real_lengths, stretch
@@ -16,7 +16,7 @@ DEFAULT_MAX_STEPS = 50
 _UNITS = 32
 
 
-class CTCAligner(AffineWeightsLayer):
+class CTCAligner(MapLayer):
     """Maps streams onto the steps of the first: X'_l = sum_t P[t, l] X_t.
 
     P is a softmax over a blank and `max_steps` positions, from two LSTMs and a linear map. Its loss is the CTC of the

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_mmfusion.layers.base import AffineWeightsLayer, dense
+from keras_mmfusion.layers.base import MapLayer, dense
 from keras_mmfusion.layers.inner.stem import safe_scale
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.tasks import task_of
 
 
-class Head(AffineWeightsLayer):
+class Head(MapLayer):
     """W_out dropout(relu(W_1 h)).
 
     With `hidden_units=None` it is MulT's W_out(h + W_2 dropout(relu(W_1 h))), and with 0 it is W_out dropout(h).

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras_mmfusion.layers.base import AffineWeightsLayer, glorot, matmul
+from keras_mmfusion.layers.base import MapLayer, glorot, matmul
 from keras_mmfusion.ops.masks import Stream
 
 
-class Projection(AffineWeightsLayer):
+class Projection(MapLayer):
     """A matmul without bias over each stream's windows."""
 
     def __init__(self, input_widths: Sequence[int], width: int, **kwargs: Any) -> None:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_mmfusion.layers.base import AffineWeightsLayer
+from keras_mmfusion.layers.base import MapLayer
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, gather_steps, masked, ranks, real_first, reorder, union
 from keras_mmfusion.ops.timing import pool, spread_in_runs, windows, with_movement
 from keras_mmfusion.spec import Spec, mask_key
@@ -26,7 +26,7 @@ def safe_scale(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     return np.where(deviation > np.maximum(1e-7 * np.abs(mean), 1e-30), deviation, 1)
 
 
-class Stem(AffineWeightsLayer):
+class Stem(MapLayer):
     """Gives scaled streams with their real steps in front, cut into windows for a convolution."""
 
     def __init__(

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_mmfusion.data.ragged import Ragged
-from keras_mmfusion.layers.base import AffineWeightsLayer
+from keras_mmfusion.layers.base import MapLayer
 from keras_mmfusion.ops.masks import (
     Stream,
     Tensor,
@@ -28,7 +28,7 @@ _MARGIN = 8
 _LONG = 2**10 * 3**2 * 5**2
 
 
-class Encoder(AffineWeightsLayer):
+class Encoder(MapLayer):
     """Gives the model each sample's real steps, in front and unscaled, and masks what comes out.
 
     Args:

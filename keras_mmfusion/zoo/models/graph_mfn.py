@@ -5,7 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, dense, serializable
+from keras_mmfusion.layers.base import MapLayer, dense, serializable
 from keras_mmfusion.layers.fusion_graph import FusionGraph
 from keras_mmfusion.layers.multi_view_gated_memory import MultiViewGatedMemory
 from keras_mmfusion.layers.parallel_lstms import after_each_step, built_lstms
@@ -55,7 +55,7 @@ class GraphMFN(RecurrentModel):
 
         self.add_aligner(self.stem.widths)
         self.lstms = built_lstms(self.stem.widths, self.width, **self.part("lstms"))
-        self.singletons = AffineWeightsLayer(**self.part("singletons"))
+        self.singletons = MapLayer(**self.part("singletons"))
         for index, units in enumerate(self.width):
             self.singletons.add_dense(f"stream_{index}", 2 * units, vertex_units)
         self.singletons.built = True

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, dense, serializable
+from keras_mmfusion.layers.base import MapLayer, dense, serializable
 from keras_mmfusion.layers.parallel_lstms import built_lstms
 from keras_mmfusion.layers.translator import Translator
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, masked
@@ -57,7 +57,7 @@ class MCTN(RecurrentModel):
         sizes = [(cyclic, width, cyclic), *((width, width, size) for size in others[1:])]
         self.translators = [Translator(*size, **self.part(f"translator_{i}")) for i, size in enumerate(sizes)]
         self.reader = built_lstms([width], width, **self.part("reader"))
-        self.pooling = AffineWeightsLayer(**self.part("pooling"))
+        self.pooling = MapLayer(**self.part("pooling"))
         self.pooling.add_dense("score", width, 1)
         self.pooling.built = True
         self.finish(width, dropout, 0)

@@ -5,7 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, dense, glorot, serializable
+from keras_mmfusion.layers.base import MapLayer, dense, glorot, serializable
 from keras_mmfusion.layers.parallel_lstms import built_lstms
 from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step, full_mask, gather_steps, masked, union
 from keras_mmfusion.ops.runs import real_lengths, run_ends, run_starts
@@ -57,7 +57,7 @@ class RAVEN(RecurrentModel):
 
         own, others = self.one_and_others(self.anchor, self.stem.widths)
         self.frame_lstms = built_lstms(others, frame_units, **self.part("frame_lstms"))
-        self.shifts = AffineWeightsLayer(**self.part("shifts"))
+        self.shifts = MapLayer(**self.part("shifts"))
         self.shifts.add_dense("word", own, width)
         for index in range(len(others)):
             self.shifts.add_dense(f"gate_{index}", frame_units + width, 1)

@@ -7,7 +7,7 @@ from typing import Any
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.base import AffineWeightsLayer, dense, serializable
+from keras_mmfusion.layers.base import MapLayer, dense, serializable
 from keras_mmfusion.ops.dropout import keep_mask
 from keras_mmfusion.ops.masks import Stream, Tensor
 from keras_mmfusion.spec import Spec
@@ -55,7 +55,7 @@ class TFN(SummaryModel):
                 f"The outer product of widths {list(self.width)} has {self.entries:,} entries, and the layer after it "
                 f"would have more than {MAX_WEIGHTS:,} weights. Use a smaller `width`, fewer streams, or lmf."
             )
-        self.fusion = AffineWeightsLayer(**self.part("fusion"))
+        self.fusion = MapLayer(**self.part("fusion"))
         self.fusion.add_dense("tensor", self.entries, hidden_units)
         self.fusion.built = True
         self.finish(hidden_units, 0.0, hidden_units)
