@@ -133,7 +133,7 @@ def test_every_model_gives_the_result_without_each_stream(name):
 def test_noise_is_seeded_and_in_the_units_of_each_feature():
     def explained(unit, **options):
         inputs = {"a": unit * normal(12, 5, 2), "b": normal(12, 5, 3)}
-        data = mmf.data.from_arrays(inputs, np.arange(12) % 2)
+        data = mmf.data.from_arrays(inputs, np.arange(12) % 2, split=["train"] * 10 + ["valid"] * 2)
         model = small("lf_lstm", data)
         for index, weight in enumerate(model.trainable_weights):
             weight.assign(normal(*weight.shape, seed=index) / 3)
