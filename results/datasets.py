@@ -96,7 +96,7 @@ def _kept(name: str, make: Callable[[], Dataset]) -> Dataset:
 
 _MAKERS: dict[str, Callable[[], Dataset]] = {
     "watch": lambda: mmf.data.load("watch"),
-    "mex": lambda: mmf.data.load(source("mex_mini"), class_names=_EXERCISES),
+    "mex": lambda: mmf.data.load(source("mex_mini"), keep_zeros=False, class_names=_EXERCISES),
     "dsads": lambda: mmf.data.load(source("dsads"), class_names=_ACTIVITIES),
     "mosi": lambda: _kept("mosi", lambda: mosi(features.Text("FacebookAI/roberta-base", layer=8, lowercase=True))),
     "ravdess": lambda: _kept("ravdess", _ravdess),

@@ -5,6 +5,20 @@ from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.data.dataset import Dataset, Split
 from keras_mmfusion.data.inspection import inspect
 from keras_mmfusion.data.loading import convert, from_recordings, load
-from keras_mmfusion.data.source import Options
+from keras_mmfusion.data.options import Options
+from keras_mmfusion.data.readers.registry import list_formats
+from keras_mmfusion.data.reading import Reading
 
-__all__ = ["Batches", "Dataset", "Options", "Split", "convert", "from_arrays", "from_recordings", "inspect", "load"]
+__all__ = [
+    "Batches",
+    "Dataset",
+    "Options",
+    "Reading",
+    "Split",
+    "convert",
+    "from_arrays",
+    "from_recordings",
+    "inspect",
+    "list_formats",
+    "load",
+]

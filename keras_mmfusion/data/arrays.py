@@ -1,20 +1,24 @@
 """Builds a `Dataset` from arrays in memory."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from keras_mmfusion.data.dataset import Dataset
+from keras_mmfusion.data.frames import input_columns, pair_by_index
 from keras_mmfusion.data.labels import column, is_blank
-from keras_mmfusion.data.names import as_text
+from keras_mmfusion.data.leaks import SteadyColumns
+from keras_mmfusion.data.names import as_text, positions
+from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.ragged import Ragged, count_non_finite
 from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.data.sample_set import SampleSet
+from keras_mmfusion.data.source import Findings
 from keras_mmfusion.data.split import real_anywhere
-from keras_mmfusion.data.streams import common_lengths, join_by_name, to_streams
+from keras_mmfusion.data.streams import common_lengths, join_by_name, steps_first, to_streams
 
 
 def from_arrays(
@@ -32,12 +36,15 @@ def from_arrays(
     text: Any = None,
     extractors: Mapping[str, Any] | None = None,
     sentiment: bool = False,
+    channels_first: bool | Sequence[str] | None = None,
+    roles: Mapping[str, str] | None = None,
 ) -> Dataset:
     """Builds a dataset from arrays or ragged lists.
 
     Args:
         inputs: For each stream, an array [samples, steps, features], or a list of [steps, features] arrays in
             which None is a missing stream. Data frames in a list are joined by their column names.
+            A step with no finite value is masked. Series are paired with the other arguments by their index.
         labels: Class names or indices [samples], or numbers [samples] or [samples, outputs]. For
             "sequence_regression", an array [samples, steps, outputs] or a list of [steps, outputs] arrays.
         masks: For some streams, [samples, steps] or a ragged list: nonzero where a step is real.
@@ -53,8 +60,20 @@ def from_arrays(
         extractors: For the streams that one of `mmf.features` made, that extractor. A model that is trained on
             the dataset keeps its config, and can then predict from clips or sentences.
         sentiment: Whether the labels are sentiment scores from -3 to 3, so that `evaluate` adds their accuracies.
+        channels_first: Whether samples are [features, steps], as in aeon and sktime; or the streams whose are.
+        roles: For data frames, whose clocks and ids are not inputs: "feature" or "unused" for a column's name.
     """
     per_step = task == "sequence_regression"
+    notes, reading = Findings(), Reading(options={"sentiment": True} if sentiment else {})
+    if isinstance(inputs, Mapping):
+        described = {"labels": labels, "split": split, "groups": groups, "ids": ids, "text": text}
+        kinds = {"stream": inputs, "mask": masks or {}}
+        paired = pair_by_index(
+            {f"{kind} {name!r}": x for kind, own in kinds.items() for name, x in own.items()} | described
+        )
+        inputs, masks = ({name: paired[f"{kind} {name!r}"] for name in own} for kind, own in kinds.items())
+        labels, split, groups, ids, text = (paired[name] for name in described)
+        inputs = _prepared(inputs, channels_first, Options(roles=roles), extractors or (), notes, reading)
     inputs, feature_names = join_by_name(inputs, {})
     streams, uneven = to_streams(inputs, masks, aligned or per_step, keep_positions=per_step)
     count = len(next(iter(streams.values())))
@@ -80,11 +99,50 @@ def from_arrays(
         label_names=_column_names(labels),
         feature_names=feature_names,
         aligned=aligned or per_step,
-        reading=Reading(sentiment=sentiment),
+        notes=notes,
+        reading=reading,
     )
+    for name, columns in () if per_step else feature_names.items():
+        steady, stream = SteadyColumns(columns, list(roles or ())), streams[name]
+        rows = np.flatnonzero(stream.lengths)
+        spans = np.stack([stream.starts, stream.starts + stream.lengths])[:, rows]
+        steady.add(stream.values, spans, list(column("labels", labels, count)[rows]))
+        steady.check(name, notes)
     data = found.to_dataset(seed)
     found.warn(stacklevel=2)
     return data
+
+
+def _prepared(
+    inputs: Mapping[str, Any],
+    channels_first: Any,
+    options: Options,
+    extracted: Collection[str],
+    notes: Findings,
+    reading: Reading,
+) -> dict[str, Any]:
+    """The streams with their steps first, and data frames with only their features."""
+    swapped = [name for name in inputs if channels_first is True and not name.endswith("_mask")]
+    swapped = swapped if isinstance(channels_first, bool | None) else list(channels_first)
+    positions(swapped, list(inputs), "`channels_first` names streams, but the data")
+    reading.options |= {"channels_first": swapped} if swapped else {}
+    prepared = dict(inputs)
+    for name, samples in inputs.items():
+        samples = list(samples) if hasattr(samples, "reindex") and samples.ndim == 1 else samples
+        shape: Any = getattr(samples, "shape", ())
+        if name in swapped:
+            samples = steps_first(samples)
+        elif isinstance(samples, list | tuple) and any(hasattr(sample, "columns") for sample in samples):
+            samples, reading.columns[f"columns of {name}"] = input_columns(name, samples, options, notes)
+        elif (
+            channels_first is None and name not in extracted and len(shape) == 3 and max(10 * shape[1], 50) <= shape[2]
+        ):
+            notes.say(
+                f"Stream {name!r} is read as {shape[1]} steps of {shape[2]} features. If it is [samples, channels, "
+                "steps], as in aeon and sktime, pass channels_first=True. False says that it is not."
+            )
+        prepared[name] = samples
+    return prepared
 
 
 def _column_names(labels: Any) -> list[str] | None:

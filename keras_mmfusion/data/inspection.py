@@ -1,13 +1,14 @@
 """Describes a dataset, faults included."""
 
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.loading import make_options, read_samples
+from keras_mmfusion.data.loading import read_samples
+from keras_mmfusion.data.options import PathLike, make_options
 from keras_mmfusion.data.sample_set import SampleSet
-from keras_mmfusion.data.source import PathLike
 from keras_mmfusion.data.split import real_anywhere
 from keras_mmfusion.data.splitting import SPLITS, in_several_splits
 from keras_mmfusion.spec import Spec
@@ -29,12 +30,15 @@ def inspect(path: PathLike, **options: Any) -> dict[str, Any]:
         problems.append(str(error))
     try:
         if found.split is not None or found.labels is not None:
-            split = found.split_names(targets if spec and task_of(spec).exclusive else None, chosen.seed)
+            split = found.split_names(targets if spec and task_of(spec).exclusive else None, chosen.seed or 0)
     except ValueError as error:
         problems.append(str(error))
+    if spec and targets is not None:
+        found.describe(spec, targets)
     rows = {name: split == name for name in (*SPLITS, "all") if name in split}
     return {
         "format": found.reading.format,
+        "reading": asdict(found.reading),
         "splits": {name: int(own.sum()) for name, own in rows.items()},
         "splits_drawn": found.split is None and "all" not in rows,
         "aligned": found.aligned,

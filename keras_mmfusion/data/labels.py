@@ -48,6 +48,17 @@ def column(what: str, values: Any, count: int) -> np.ndarray:
     return np.char.decode(array) if array.dtype.kind == "S" else array
 
 
+def from_cells(cells: list[Any], task: str | None) -> tuple[list[Any], str | None]:
+    """The labels of stretches of time, as numbers if they all spell one, and their task: whole numbers are classes."""
+    try:
+        numbers = [float(str(cell).replace(",", ".")) for cell in cells]
+    except ValueError:
+        return cells, task
+    if task in (None, "classification") and all(number.is_integer() for number in numbers):
+        return list(map(int, numbers)), "classification"
+    return (cells if task == "classification" else numbers), task
+
+
 def encode(labels: np.ndarray, task: str | None, names: Names, ids: np.ndarray, say: Callable[[str], None]) -> Labels:
     """Class indices [N] for classification. Otherwise float32: [N] for one target, or [N, outputs]."""
     if labels.ndim > 1 and labels.size == len(labels):

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,21 @@ import numpy as np
 from keras_mmfusion.data import storage
 from keras_mmfusion.data.collecting import Store, collect
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.data.formats import open_source
-from keras_mmfusion.data.names import brief, fold, positions
-from keras_mmfusion.data.readers.label_table import id_key, read_split_table
+from keras_mmfusion.data.names import brief, fold, id_key, positions
+from keras_mmfusion.data.options import CUTTING, FOR_TABLES, Options, PathLike, make_options
+from keras_mmfusion.data.readers.registry import formats
 from keras_mmfusion.data.readers.saved import read_saved
+from keras_mmfusion.data.readers.split_table import stated_splits
+from keras_mmfusion.data.readers.study import read_study
 from keras_mmfusion.data.readers.timed_arrays import read_timed_arrays
-from keras_mmfusion.data.recordings import TIMED_OPTIONS
+from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.data.sample_set import SampleSet
-from keras_mmfusion.data.source import Findings, Options, PathLike, RawSample, RawStream, Source
-from keras_mmfusion.data.splitting import SPLITS, split_name
+from keras_mmfusion.data.source import Findings, RawSample, RawStream, Source
+from keras_mmfusion.data.splitting import SPLITS
 
 _BUILT_IN = Path(__file__).parent / "builtin"
-_FORMAT_OPTIONS = (*TIMED_OPTIONS, "group", "columns", "word_vectors")
+_FORMAT_OPTIONS = (*CUTTING, *FOR_TABLES, "columns", "word_vectors")
+_NAMED_BY_OPTION = "as `split` names it"
 
 
 def list_datasets() -> list[str]:
@@ -35,14 +38,13 @@ def list_datasets() -> list[str]:
 def load(path: PathLike, **options: Any) -> Dataset:
     """Loads a dataset, whose format is told from its content. No file can run code.
 
-    It reads the pickles of MulT, MMSA, MultiBench and MAG-BERT, MFN's .h5 files, .csd files, MuJoCo Push, a label
-    table with .csv or .npy files, sensor logs, .npz files, and what `Dataset.save` wrote. Whatever is masked,
-    missing or left out is counted in a warning.
+    It reads sensor logs, a label table with a file for each sample, devices' exports, the benchmarks' files, and
+    what `Dataset.save` wrote: see `list_formats()`. `reading` of the result tells what each column was taken for.
+    Whatever is masked, missing or left out is counted in a warning.
 
     Args:
         path: A file, a folder, or "watch". For a folder of your own by that name, write "./watch".
-        **options: See `Options`: task, aligned, label, group, split, streams, columns, align_to, window, hop,
-            word_vectors, class_names, seed, keep_padding, keep_zeros, labelled and like.
+        **options: See `Options`.
     """
     chosen = make_options(options)
     return _finish(read_samples(path, chosen), chosen, path)
@@ -98,22 +100,9 @@ def check_without_streams(source: Source, samples: Sequence[RawSample], options:
     """Raises what the labels, ids and splits will, before hours go into the streams."""
     stand_in = {"stream": RawStream(np.ones((1, 1)))}
     samples = [sample._replace(streams=stand_in) for sample in samples]
-    source = replace(source, streams=list(stand_in), samples=samples, notes=Findings())
+    source = replace(source, streams=list(stand_in), samples=samples, notes=Findings(), reading=Reading())
     with _naming(path):
-        _collect(source, replace(options, streams=None), io.BytesIO).to_dataset(options.seed)
-
-
-def make_options(given: Mapping[str, Any]) -> Options:
-    known = [option.name for option in fields(Options)]
-    if unknown := [name for name in given if name not in known]:
-        raise ValueError(f"There is no option {unknown}. The options are {known}.")
-    options = Options(**given)
-    if like := options.like:
-        aligned = like.aligned if options.aligned is None else options.aligned
-        return replace(
-            options, task=options.task or like.task, aligned=aligned, streams=options.streams or list(like.streams)
-        )
-    return options
+        _collect(source, replace(options, streams=None), io.BytesIO).to_dataset(options.seed or 0)
 
 
 def read_samples(path: PathLike, options: Options, store: Store = io.BytesIO) -> SampleSet:
@@ -121,10 +110,14 @@ def read_samples(path: PathLike, options: Options, store: Store = io.BytesIO) ->
     if not found.exists():
         raise FileNotFoundError(f"'{path}' does not exist, and is not one of the built-in sets {list_datasets()}.")
     with _naming(path):
-        if (found / storage.INDEX).is_file() and any(found.glob("stream_0*.npy")):
+        format = next(
+            (own for own in formats("dataset", options) if options.format == own.name or own.matches(found)), None
+        )
+        source = (format.read if format else read_study)(found, options)
+        if isinstance(source, SampleSet):
             _check_options(options, "a saved dataset", ())
-            return _apply(read_saved(found, options), options, pick_labels=True)
-        return _collect(open_source(found, options), options, store)
+            return _apply(source, options, pick_labels=True)
+        return _collect(source, options, store)
 
 
 @contextmanager
@@ -139,19 +132,31 @@ def _naming(path: PathLike | None) -> Iterator[None]:
 
 
 def _check_options(options: Options, format: str, takes: Iterable[str]) -> None:
-    if idle := [name for name in _FORMAT_OPTIONS if getattr(options, name) is not None and name not in takes]:
+    if idle := [
+        name
+        for name in _FORMAT_OPTIONS
+        if getattr(options, name) is not None and name not in takes and not options.is_inherited(name)
+    ]:
         raise ValueError(f"`{idle[0]}` does not apply to this format: {format}.")
 
 
 def _collect(source: Source, options: Options, store: Store) -> SampleSet:
     _check_options(options, source.format, source.takes)
+    unused = [name for name in _FORMAT_OPTIONS if name not in source.takes]
+    cleared: dict[str, Any] = dict.fromkeys(filter(options.is_inherited, unused))
+    options = replace(options, **cleared)
+    source.reading.options = options.kept()
     return _apply(collect(source, options, store), options, "label" not in source.takes, source.usual_label)
 
 
 def _apply(found: SampleSet, options: Options, pick_labels: bool, usual_label: int | None = None) -> SampleSet:
     """The options that mean the same for every format."""
     if options.split is not None:
-        found.split, found.reading.drawn = _stated_split(found, options.split), False
+        found.split, found.draws_valid = _stated_split(found, options), False
+        found.reading.split, found.reading.drawn = _NAMED_BY_OPTION, False
+    elif found.split is None and options.trained.split == _NAMED_BY_OPTION:
+        # A draw would miss most of the model's test samples. `evaluate` leaves out the others.
+        found.split, found.reading.split = np.full(len(found.ids), "test"), "none: every sample is in test"
     if found.labels is None:
         return found
     if pick_labels:
@@ -168,11 +173,15 @@ def _apply(found: SampleSet, options: Options, pick_labels: bool, usual_label: i
 def _pick_labels(found: SampleSet, options: Options, usual: int | None) -> None:
     width = np.size(found.labels[0])
     if width == 1 or found.task == "sequence_regression":
-        if options.label is not None and options.label_columns != list(found.class_names or ()):
+        if (
+            options.label is not None
+            and not options.is_inherited("label")
+            and options.label_columns != list(found.class_names or ())
+        ):
             raise ValueError(f"`label` has no columns to choose from in this format: {found.reading.format}.")
         return
     names = found.class_names or found.label_names
-    wanted: Sequence[str] = options.label_columns
+    wanted: Sequence[str] = [] if options.is_inherited("label") and found.num_outputs else options.label_columns
     like = options.like
     if not wanted and like and like.class_names and names and set(map(fold, like.class_names)) <= set(map(fold, names)):
         return  # `Dataset.like` picks them
@@ -190,18 +199,15 @@ def _pick_labels(found: SampleSet, options: Options, usual: int | None) -> None:
         found.notes.say(f"The {width} label columns have no names. `class_names` names them, and `label` picks some.")
 
 
-def _stated_split(found: SampleSet, stated: Mapping[str, Any] | PathLike) -> np.ndarray:
-    if isinstance(stated, str) and split_name(stated) in SPLITS:
-        return np.full(len(found.ids), stated)
-    split_of: dict[str, str] = {}
-    for name, members in (stated if isinstance(stated, Mapping) else read_split_table(Path(stated))).items():
-        for member in map(str, members):
-            if split_of.setdefault(member, split_name(name)) != split_name(name):
-                raise ValueError(f"`split` puts '{member}' in both {split_of[member]} and {name}.")
+def _stated_split(found: SampleSet, options: Options) -> np.ndarray:
+    if not (split_of := stated_splits(options)) and isinstance(options.split, str):
+        return np.full(len(found.ids), options.split)
     loose = {id_key(member): name for member, name in split_of.items()}
     recordings = found.spans.recordings if found.spans else None
     split = []
-    for names in zip(*(keys for keys in (found.ids, recordings, found.groups) if keys is not None), strict=True):
+    for names in zip(
+        *(keys for keys in (found.ids, recordings, found.groups, found.origins) if keys is not None), strict=True
+    ):
         listed = [split_of.get(str(name)) for name in names] + [loose.get(id_key(str(name))) for name in names]
         if not any(listed):
             raise ValueError(f"`split` lists neither sample '{names[0]}' nor its recording or group.")
@@ -213,8 +219,11 @@ def _finish(found: SampleSet, options: Options, path: PathLike | None, stackleve
     with _naming(path):
         if found.labels is None and options.labelled and len(found.ids) > 1:
             causes = " ".join(found.notes.lines())
-            raise ValueError(f"The data has no labels. To predict without them, pass labelled=False. {causes}".strip())
-        data = found.to_dataset(options.seed)
+            raise ValueError(
+                "The data has no labels: add a label table, or name a column with `label`. "
+                f"To predict without them, pass labelled=False. {causes}".strip()
+            )
+        data = found.to_dataset(options.seed or 0)
         data = data.like(options.like) if options.like else data
     found.warn(stacklevel)
     return data

@@ -40,10 +40,10 @@ def seen(provenance: Record | None, training_record: Record | None, split: Split
     known = trained if split.name == "valid" else np.union1d(trained, _known(provenance, "valid"))
     found = np.isin(_marks(split, provenance["salt"]), known).any(axis=0)
     # Twins and shared people within the very dataset that it trained on are that dataset's own design.
-    if found.any() and split.fitted_on and len(split.fitted_on[0]):
-        own = np.unique(_marks(split.fitted_on[0], provenance["salt"]))
-        held_out = split.fitted_on[: 1 if split.name == "valid" else 2]
-        if np.array_equal(own, trained) and not any(np.isin(split.ids, part.ids).any() for part in held_out):
+    others = split.fitted_on[: 1 if split.name == "valid" else 2]
+    if found.any() and others and not any(np.isin(split.ids, part.ids).any() for part in others):
+        own = np.concatenate([_marks(part, provenance["salt"]).ravel() for part in others])
+        if np.isin(known, own).all():
             return none
     return np.asarray(found)
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from keras_mmfusion.spec import Spec
 
-# The options that decide what a sample is. A model's data must agree with it on them.
-BINDING = ("window", "hop", "align_to")
 # Rates that differ by less than this share are the same.
 RATE_TOLERANCE = 0.1
 
@@ -21,6 +19,7 @@ class Reading:
         columns: For each kind of file, what each column is.
         streams: Whether streams are told by the names of "files" or of "columns", where there is a choice.
         rates: The steps per second of each stream that has a steady clock.
+        units: For each stream, the units of its columns, where the files state them.
         options: The options that were given, and that new data for a model takes over.
         task: The task and its outputs, in words.
         split: How the samples were split, in words.
@@ -33,6 +32,7 @@ class Reading:
     columns: dict[str, dict[str, str]] = field(default_factory=dict)
     streams: str | None = None
     rates: dict[str, float] = field(default_factory=dict)
+    units: dict[str, dict[str, str]] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     task: str = "none"
     split: str = "as the data names it"
@@ -45,7 +45,12 @@ class Reading:
         return cls(**json.loads(spec.reading or "{}"))
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), default=lambda item: item.tolist() if hasattr(item, "tolist") else list(item))
+        return json.dumps(
+            asdict(self),
+            default=lambda item: (
+                item.tolist() if hasattr(item, "tolist") else dict(item) if hasattr(item, "keys") else list(item)
+            ),
+        )
 
     def __str__(self) -> str:
         lines = {"format": self.format}
@@ -65,7 +70,7 @@ class Reading:
             return
         advice = "`mmf.data.load(path, like=model.spec)` reads as in training."
         for name in ("window", "align_to"):
-            if (ours := self.options.get(name)) != (theirs := trained.options.get(name)):
+            if (theirs := trained.options.get(name)) and (ours := self.options.get(name)) != theirs:
                 raise ValueError(f"The model was trained with {name}={theirs!r}, but the data has {ours!r}. {advice}")
         for name, rate in trained.rates.items():
             if abs(self.rates.get(name, rate) / rate - 1) > RATE_TOLERANCE:

@@ -2,30 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.ragged import count_non_finite
-from keras_mmfusion.data.source import TARGET, Findings, Options, RawSample, RawStream
+from keras_mmfusion.data.limits import MAX_SAMPLES
+from keras_mmfusion.data.options import Options
+from keras_mmfusion.data.reading import RATE_TOLERANCE
+from keras_mmfusion.data.source import TARGET, Cut, Findings, RawStream, Segment, Source
+from keras_mmfusion.data.timeline import Timeline, steady_rate
 
-TIMED_OPTIONS = ("align_to", "window", "hop")
-# Times closer than this are one moment, whatever their rounding.
-_EPSILON = 1e-6
-_MAX_WINDOWS = 10**7
-
-
-class Segment(NamedTuple):
-    """A labelled part of a recording. With no start and end it is the whole."""
-
-    recording: Any
-    start: float = -np.inf
-    end: float = np.inf
-    label: Any = None
-    split: str | None = None
-    group: Any = None
-    id: Any = None
-    file: str | None = None
+_DAY = 86400.0
+# Lengths this many times apart are in different units.
+_OTHER_UNIT = 300
+_Lines = Mapping[str, Timeline]
 
 
 def by_recording(segments: Iterable[Segment]) -> dict[Any, list[Segment]]:
@@ -35,150 +25,160 @@ def by_recording(segments: Iterable[Segment]) -> dict[Any, list[Segment]]:
     return found
 
 
-def usual_gap(moments: np.ndarray) -> float:
-    gaps = np.diff(moments)
-    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 10 * _EPSILON
-
-
-class _Timeline:
-    """A stream in order of time. A step that has only a moment lasts for the stream's usual gap."""
-
-    def __init__(self, name: str, steps: RawStream, recording: Any) -> None:
-        place = f"Stream {name!r} of recording '{recording}'" + (f" in '{steps.file}'" if steps.file else "")
-        if steps.times is None:
-            raise ValueError(f"{place} has no time column, so it cannot be cut or aligned.")
-        times = np.asarray(steps.times, "float64")
-        if times.shape not in ((len(steps.values),), (len(steps.values), 2)) or not np.isfinite(times).all():
-            raise ValueError(
-                f"{place} needs a finite time, or start and end, for each of its {len(steps.values)} steps."
-            )
-        moments = times if times.ndim == 1 else times.mean(axis=1)
-        order = np.argsort(moments, kind="stable") if (np.diff(moments) < 0).any() else slice(None)
-        self.name, self.steps, self.moments, times = name, steps.rows(order), moments[order], times[order]
-        self.gap = usual_gap(self.moments)
-        self.starts = times if times.ndim == 1 else times[:, 0]
-        self.ends = np.maximum(times + self.gap if times.ndim == 1 else times[:, 1], self.starts + 10 * _EPSILON)
-        # Intervals may overlap, so these, unlike the starts and ends themselves, are sorted.
-        self._reach = np.maximum.accumulate(self.ends)
-        self._onset = np.minimum.accumulate(self.starts[::-1])[::-1]
-
-    def between(self, start: float, end: float) -> slice:
-        """The steps whose middle is in the span; or else, a step that lasts through it."""
-        low, high = np.searchsorted(self.moments, [start - _EPSILON, end - _EPSILON])
-        if low == high and (found := np.searchsorted(self._reach, end - _EPSILON)) < len(self.starts):
-            return slice(found, found + (self.starts[found] <= start + _EPSILON))
-        return slice(low, high)
-
-    def overlapping(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each span, the first step that may overlap it, and their number."""
-        first = np.searchsorted(self._reach, starts + _EPSILON)
-        return first, np.maximum(np.searchsorted(self._onset, ends - _EPSILON) - first, 0)
-
-    def averaged(self, starts: np.ndarray, ends: np.ndarray, notes: Findings) -> RawStream:
-        """Each span's mean, weighted by overlap. A span that no real step overlaps is masked."""
-        first, counts = self.overlapping(starts, ends)
-        offsets, spans = np.cumsum(counts) - counts, np.repeat(np.arange(len(starts)), counts)
-        rows = np.arange(counts.sum()) + (first - offsets)[spans]
-        overlap = np.maximum(np.minimum(self.ends[rows], ends[spans]) - np.maximum(self.starts[rows], starts[spans]), 0)
-        overlap *= True if self.steps.real is None else self.steps.real[rows]
-        values = self.steps.values[rows]
-        left_out = count_non_finite(self.steps.values[np.unique(rows[overlap > 0])])
-        notes.count(f"Non-finite values of stream {self.name!r}, left out of its averages", left_out)
-        weights = overlap[:, None] * np.isfinite(values)
-        means = np.full((len(starts), *values.shape[1:]), np.nan)
-        if len(rows):
-            total, weight = (
-                np.add.reduceat(x, offsets[counts > 0]) for x in (np.where(weights, values, 0) * weights, weights)
-            )
-            means[counts > 0] = np.divide(total, weight, out=np.full_like(total, np.nan), where=weight > 0)
-        real = np.bincount(spans, overlap, len(starts)) > 0
-        return self.steps._replace(values=np.where(real[:, None], means, 0), real=real, times=None)
-
-
 def cut(
-    streams: Mapping[str, RawStream],
-    segments: Sequence[Segment],
-    options: Options,
-    notes: Findings,
-    strict: bool = True,
-) -> Iterator[RawSample]:
+    streams: Mapping[str, RawStream], segments: Sequence[Segment], options: Options, source: Source, strict: bool = True
+) -> Iterator[Cut]:
     """The samples of one recording. A segment with no data is an error if `strict`, and is otherwise counted."""
-    timed = options.window or options.align_to or any(np.isfinite(segment.start) for segment in segments)
-    streams = {name: steps for name, steps in streams.items() if len(steps.values)}
-    lines = {name: _Timeline(name, steps, segments[0].recording) for name, steps in streams.items() if timed}
-    for segment in segments:
-        if not segment.start < segment.end:
-            raise ValueError(
-                f"A segment of recording '{segment.recording}' must end after it starts, "
-                f"but is from {segment.start} to {segment.end}."
-            )
-        found = False
-        for start, end in (
-            _windows(segment, lines, options, notes) if options.window else [(segment.start, segment.end)]
-        ):
-            parts = _between(lines, start, end, options.align_to, notes) if timed else dict(streams)
-            words = [parts.pop(name).values.ravel() for name in list(parts) if parts[name].values.dtype.kind == "U"]
-            if timed and not parts.keys() - {TARGET}:
-                continue
-            found = True
-            name = (
-                f"{segment.recording}@{start:.15g}-{end:.15g}" if options.window or segment.id is None else segment.id
-            )
-            text, window = " ".join(words[0]) if words else None, (str(segment.recording), start, end)
-            yield RawSample(
-                name,
-                parts,
-                segment.label,
-                segment.split,
-                segment.group,
-                text,
-                segment.file,
-                window if options.window else None,
-            )
-        if not found and strict:
-            spans = {name: (float(line.starts.min()), float(line.ends.max())) for name, line in lines.items()}
-            raise ValueError(
-                f"Recording '{segment.recording}' has no data from {segment.start} to {segment.end}: "
-                f"its streams span {spans}."
-            )
-        notes.count("Labelled segments with no data, left out", not found)
+    recording, notes = segments[0].recording, source.notes
+    streams = {
+        name: _at_trained_rate(name, stream, recording, options, source)
+        for name, stream in streams.items()
+        if len(stream.values)
+    }
+    has_clock = any(stream.times is not None for stream in streams.values())
+    source.reading.timed |= has_clock
+    asked = [name for name in ("window", "align_to") if getattr(options, name)]
+    parts = any(np.isfinite(segment.start) for segment in segments)
+    if not parts and not any(has_clock or not options.is_inherited(name) for name in asked):
+        words = " ".join(next((s.values.ravel() for s in streams.values() if s.values.dtype.kind == "U"), ()))
+        yield Cut.whole(_numeric(streams), [segment._replace(text=words or None) for segment in segments])
+        return
+    lines = {name: Timeline(name, stream, recording) for name, stream in streams.items()}
+    bounds = _bounds(segments, lines, notes, strict)
+    owners, spans = _windows(bounds, lines, recording, options, notes) if options.window else (None, bounds)
+    owners = np.arange(len(segments)) if owners is None else owners
+    rows = {name: line.between(spans) for name, line in lines.items()}
+    streams = {name: line.stream for name, line in lines.items()}
+    numeric = _numeric(streams)
+    leading = [options.align_to] if options.align_to else [name for name in numeric if name != TARGET]
+    filled = np.zeros(len(owners), bool)
+    for name in rows.keys() & leading:
+        filled |= (rows[name][1] > rows[name][0]) & (spans[1] > spans[0])
+    empty = np.setdiff1d(np.flatnonzero(bounds[1] > bounds[0]), owners[filled])
+    if strict and len(empty):
+        extents = {name: (float(line.starts.min()), float(line.ends.max())) for name, line in lines.items()}
+        raise ValueError(
+            f"Recording '{recording}' has no data from {segments[empty[0]].start} to {segments[empty[0]].end}: "
+            f"its streams span {extents}. If the units differ, give `time_unit`."
+        )
+    notes.count("Labelled segments with no data, left out", len(empty))
+    notes.count("Windows with no data, left out", np.sum(~filled) if options.window else 0)
+    if not filled.any():
+        return
+    owners, spans, rows = owners[filled], spans[:, filled], {name: own[:, filled] for name, own in rows.items()}
+    for name in streams.keys() - numeric.keys():
+        texts = [" ".join(streams[name].values[first:stop].ravel()) for first, stop in rows[name].T]
+        segments = [segments[owner]._replace(text=text) for owner, text in zip(owners, texts, strict=True)]
+        owners = np.arange(len(owners))
+    if lead := lines.get(options.align_to or ""):
+        for name in numeric.keys() - {lead.name}:
+            numeric[name], rows[name] = lines[name].averaged(lead.starts, lead.ends, notes), rows[lead.name]
+    yield Cut(numeric, segments, owners, rows, spans if parts or options.window else None)
 
 
-def _between(
-    lines: dict[str, _Timeline], start: float, end: float, align_to: str | None, notes: Findings
-) -> dict[str, RawStream]:
-    rows = {name: line.between(start, end) for name, line in lines.items()}
-    parts = {name: lines[name].steps.rows(part) for name, part in rows.items() if part.stop > part.start}
-    if align_to is None:
-        return parts
-    if align_to not in parts:
-        return {}
-    starts, ends = lines[align_to].starts[rows[align_to]], lines[align_to].ends[rows[align_to]]
-    others = [name for name, line in lines.items() if name != align_to and line.steps.values.dtype.kind != "U"]
-    return parts | {name: lines[name].averaged(starts, ends, notes) for name in others}
+def _numeric(streams: Mapping[str, RawStream]) -> dict[str, RawStream]:
+    return {name: stream for name, stream in streams.items() if stream.values.dtype.kind != "U"}
+
+
+def _at_trained_rate(name: str, stream: RawStream, recording: Any, options: Options, source: Source) -> RawStream:
+    if stream.times is None and (stated := options.for_stream("rate", name)):
+        stream = stream._replace(times=np.arange(len(stream.values)) / stated, clock="seconds")
+    if stream.clock is None or stream.times is None or np.shape(stream.times) != (len(stream.values),):
+        return stream
+    rate, trained = steady_rate(stream.times), options.trained.rates.get(name)
+    if name == TARGET and not trained:
+        trained = next(iter(options.trained.rates.values()), None)
+    if rate and trained and abs(rate / trained - 1) > RATE_TOLERANCE:
+        if not 1 / _OTHER_UNIT < rate / trained < _OTHER_UNIT / 6:
+            raise ValueError(
+                f"Stream {name!r} of recording '{recording}' has {rate:.4g} steps a second, but the model was "
+                f"trained on {trained:.4g}. If its times are in another unit, give `time_unit`."
+            )
+        source.notes.say(f"Stream {name!r} is brought from {rate:.3g} Hz to the model's {trained:.3g} Hz.")
+        stream, rate = Timeline(name, stream, recording).at_rate(trained, source.notes), trained
+    if len(stream.values) > 7:
+        source.rates[name].append(rate)
+    return stream
+
+
+def _bounds(segments: Sequence[Segment], lines: _Lines, notes: Findings, strict: bool) -> np.ndarray:
+    """The segments' starts and ends [2, segments] on the streams' clock."""
+    recording, clock = segments[0].recording, segments[0].clock
+    bounds = np.array([(segment.start, segment.end) for segment in segments], "float64").T
+    if clock == "of day":
+        bounds[1] += _DAY * (bounds[1] < bounds[0] - _DAY / 2)
+    backward = np.flatnonzero(~(bounds[0] < bounds[1]))
+    if strict and len(backward):
+        start, end = bounds[:, backward[0]]
+        raise ValueError(
+            f"A segment of recording '{recording}' must end after it starts, but is from {start} to {end}."
+        )
+    notes.count("Labelled segments of no length, left out", len(backward))
+    if not lines:
+        return bounds
+    _check_clocks(lines, clock, recording)
+    first, last = min(line.starts[0] for line in lines.values()), max(line.ends[-1] for line in lines.values())
+    clocks, stated = {line.stream.clock for line in lines.values()}, bounds[np.isfinite(bounds)]
+    if not clock or not len(stated):
+        return bounds
+    dated = clocks <= {"utc", "local"}
+    if clock == "of day" and clocks <= {"of day", "local"} and (not dated or stated.max() > last - first):
+        bounds += _DAY * np.ceil((first - np.where(np.isfinite(bounds[1]), bounds[1], bounds[0])) / _DAY)
+    elif dated and stated.max() < min(first / 10, 2 * (last - first)):
+        notes.say("The streams have dates and the labels do not, so the labels count from each recording's start.")
+        bounds += first
+    elif clocks == {"unknown"} and (
+        (_OTHER_UNIT * stated.max() < last < 3000 * stated.max() and min(x.gap for x in lines.values()) >= 1)
+        or _OTHER_UNIT * last < stated.max() < 1500 * last
+    ):
+        raise ValueError(
+            f"Recording '{recording}' runs to {last:.6g}, but its labels end at {stated.max():.6g}. "
+            "Are the units the same? Give `time_unit`, such as {'imu': 'ms', 'labels': 's'}."
+        )
+    return bounds
+
+
+def _check_clocks(lines: _Lines, labels_clock: str | None, recording: Any) -> None:
+    clocks = {line.stream.clock: f"stream {name!r}" for name, line in lines.items()} | {labels_clock: "the labels"}
+    if "utc" in clocks and "local" in clocks:
+        raise ValueError(
+            f"In recording '{recording}', the times of {clocks['utc']} have a time zone, but those of "
+            f"{clocks['local']} have none. Give theirs as `time_zone`, such as 'UTC' or 'Europe/Oslo'."
+        )
+    long = [line for line in lines.values() if line.stream.clock and len(line.starts) > 2]
+    for a, b in ((a, b) for a in long for b in long):
+        ratio = (a.ends[-1] - a.starts[0]) / (b.ends[-1] - b.starts[0])
+        other_unit = ratio > _OTHER_UNIT and "unknown" in (a.stream.clock, b.stream.clock)
+        if other_unit or a.starts[0] - b.ends[-1] > 10 * _DAY:
+            raise ValueError(
+                f"In recording '{recording}', stream {a.name!r} runs from {a.starts[0]:.10g} to {a.ends[-1]:.10g}, "
+                f"but {b.name!r} from {b.starts[0]:.10g} to {b.ends[-1]:.10g}. They need one clock and unit: "
+                f"give `time_unit`, such as {{{a.name!r}: 'ms', {b.name!r}: 's'}}."
+            )
 
 
 def _windows(
-    segment: Segment, lines: dict[str, _Timeline], options: Options, notes: Findings
-) -> list[tuple[float, float]]:
-    """Whole windows inside the segment and the data. A segment shorter than a window is one sample."""
+    bounds: np.ndarray, lines: _Lines, recording: Any, options: Options, notes: Findings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whole windows inside each segment and the data, and their segments. A shorter segment is one sample."""
     assert options.window
     if not lines:
-        return []
+        return np.zeros(0, "int64"), np.zeros((2, 0))
     window, hop, gap = options.window, options.hop or options.window, min(line.gap for line in lines.values())
     first, last = min(line.starts[0] for line in lines.values()), max(line.ends[-1] for line in lines.values())
-    start = segment.start if segment.start > first - gap else first
-    end = segment.end if segment.end < last + gap else last
-    count = int((end - start - window + gap / 100) // hop) + 1
-    if min(window, hop) < 0.99 * gap or count > _MAX_WINDOWS:
+    starts = np.where(bounds[0] > first - gap, bounds[0], first)
+    ends = np.where(bounds[1] < last + gap, bounds[1], last)
+    fitting = np.floor((ends - starts - window + gap / 100) / hop) + 1
+    counts = np.where(starts < ends, np.maximum(fitting, 1), 0)
+    if (min(window, hop) < 0.99 * gap and last - first > 1.5 * gap) or counts.sum() > MAX_SAMPLES:
         raise ValueError(
-            f"Recording '{segment.recording}' has a step every {gap:.6g} from {start:.15g} to {end:.15g}, which does "
-            f"not suit a window of {window} and a hop of {hop}. Are they in the units of its times?"
+            f"Recording '{recording}' has a step every {gap:.6g} from {first:.15g} to {last:.15g}, which does not "
+            f"suit a window of {window} and a hop of {hop}, with a limit of {MAX_SAMPLES:,} samples. Are they in "
+            "the units of its times? `time_unit` names those."
         )
-    if count < 1:
-        return [(start, end)] if start < end else []
-    starts = np.round(start + hop * np.arange(count), 9)
-    filled = np.any([line.overlapping(starts, starts + window)[1] > 0 for line in lines.values()], axis=0)
-    notes.count("Windows with no data, left out", np.sum(~filled))
-    notes.count("Segments whose end does not fill a window, and is left out", end - starts[-1] - window > gap)
-    return [(start, round(start + window, 9)) for start in starts[filled].tolist()]
+    notes.count("Segments shorter than a window, which stay whole", np.sum((fitting < 1) & (counts > 0)))
+    left_over = (fitting >= 1) & (ends - starts - hop * (fitting - 1) - window > 1.5 * gap)
+    notes.count("Segments whose end does not fill a window, and is left out", left_over.sum())
+    owners = np.repeat(np.arange(len(starts)), counts.astype("int64"))
+    begins = np.round(starts[owners] + hop * (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]), 9)
+    return owners, np.stack([begins, np.round(np.minimum(begins + window, ends[owners]), 9)])

@@ -20,6 +20,8 @@ from keras_mmfusion.data.splitting import SPLITS, Spans
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.tasks import task_of
 
+_FEWEST_TO_SPARE = 20
+
 
 @dataclass
 class SampleSet:
@@ -28,7 +30,8 @@ class SampleSet:
     Attributes:
         counts: For each stream, how often each fault was met.
         own_ids: Whether the ids are the data's, and not row numbers.
-        sources: The file or folder of each sample's recording, where one may hold several.
+        origins: The file or folder of each sample's recording, where one may hold several.
+        draws_valid: Whether validation samples are drawn from the named training split.
         num_outputs: Given only if the labels are encoded already.
     """
 
@@ -42,7 +45,8 @@ class SampleSet:
     text: np.ndarray | None = None
     own_ids: bool = True
     spans: Spans | None = None
-    sources: np.ndarray | None = None
+    origins: np.ndarray | None = None
+    draws_valid: bool = False
     task: str | None = None
     num_outputs: int | None = None
     class_names: Sequence[str] | None = None
@@ -87,7 +91,10 @@ class SampleSet:
     def split_names(self, classes: np.ndarray | None, seed: int) -> np.ndarray:
         """Each sample's split. A window that belongs to none has an empty name."""
         if self.split is not None:
-            return splitting.named_split(self.split, self.ids)
+            split = splitting.named_split(self.split, self.ids).astype("U5")
+            if self.draws_valid and "valid" not in split and "test" in split and self.labels is not None:
+                self._draw_valid(split, classes, seed)
+            return split
         if self.labels is None:
             self.reading.split = "none: every sample is in test"
             return np.full(len(self.ids), "test")
@@ -95,11 +102,12 @@ class SampleSet:
         if self.groups is not None and len(np.unique(self.groups)) == 1:
             self.notes.say("All samples are of one group, so the scores say nothing about others.")
             self.groups = None
-        if self.groups is None and self.spans:
-            units = (x for x in (self.sources, self.spans.recordings) if x is not None and _can_divide(x, classes))
-            if (recordings := next(units, None)) is None:
+        if self.groups is None:
+            wholes = [x for x in (self.origins, self.spans and self.spans.recordings) if x is not None]
+            units = next((x for x in wholes if _can_divide(x, classes)), None)
+            if units is None and self.spans:
                 return self._split_in_time(self.spans, classes)
-            self.groups = recordings if len(np.unique(recordings)) < len(recordings) else None
+            self.groups = units if units is not None and len(np.unique(units)) < len(units) else None
         unit = "sample" if self.groups is None else "group"
         if (count := len(self.ids if self.groups is None else np.unique(self.groups))) < len(SPLITS):
             raise ValueError(
@@ -111,6 +119,18 @@ class SampleSet:
             return splitting.draw_by_group(self.groups, classes, seed)
         names = self.ids if self.own_ids else splitting.content_keys(self.streams)
         return splitting.draw_by_sample(splitting.hashes(names.tolist(), seed), classes)
+
+    def _draw_valid(self, split: np.ndarray, classes: np.ndarray | None, seed: int) -> None:
+        """Training needs a validation split, so it is taken from the training split, if that can spare one."""
+        train = split == "train"
+        units = self.groups if self.groups is not None else self.spans.recordings if self.spans else None
+        if units is None:
+            units = self.ids if self.own_ids else splitting.content_keys(self.streams)
+        if np.sum(train) >= _FEWEST_TO_SPARE and len(np.unique(units[train])) >= len(SPLITS):
+            drawn = splitting.draw_by_group(units[train], None if classes is None else classes[train], seed)
+            split[train] = np.where(drawn == "valid", "valid", "train")
+            self.reading.split += f", with 15% of train drawn for valid, with seed {seed}"
+            self.notes.say("The data names no validation samples, so 15% of the training split is drawn for that.")
 
     def _split_in_time(self, spans: Spans, classes: np.ndarray | None) -> np.ndarray:
         split = splitting.split_in_time(spans, classes)
@@ -132,6 +152,7 @@ class SampleSet:
             # The formats of MOSI and MOSEI also carry other targets, such as SIMS's scores from -1 to 1.
             scored = (spec.task, spec.num_outputs) == ("regression", 1) and spec.class_names in (None, ("sentiment",))
             self.reading.sentiment &= bool(scored and targets.min() < 0 and 1 < np.abs(targets).max() <= 3)
+            self.reading.sentiment = self.reading.options.get("sentiment", self.reading.sentiment)
 
     def to_dataset(self, seed: int) -> Dataset:
         spec, targets = self.encoded()
@@ -171,7 +192,8 @@ class SampleSet:
                 "non_finite": f"has {counts['non_finite']} non-finite values. Each counts as its feature's mean.",
                 "absent": f"is missing for {counts['absent']} {of_all}.",
                 "zero": f"is all zero in {counts['zero']} {of_all}, where it counts as missing.",
-                "zero_kept": f"is all zero in {counts['zero_kept']} {of_all}. If it is missing there, give None.",
+                "zero_kept": f"is all zero in {counts['zero_kept']} {of_all}, which is a reading. "
+                "To mean a missing stream, give None or, for files, keep_zeros=False (--zeros-missing).",
                 "failed": f"has {counts['failed']} steps with no reading, which are masked.",
             }
             messages += [f"Stream {name!r} {text}" for fault, text in found.items() if counts[fault]]

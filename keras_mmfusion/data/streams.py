@@ -44,6 +44,9 @@ def to_streams(
         name: present[name] if name in present else _flatten(name, [None] * count, widths.get(name)) for name in given
     }
     real = {name: _flat_mask(name, masks[name], streams[name]) for name in present if masks.get(name) is not None}
+    for name, stream in present.items():
+        if (valued := steps_with_values(stream.values)) is not None:
+            real[name] = real.get(name, True) & valued
     real = {name: mask for name, mask in real.items() if not mask.all()}
     uneven = bool(real) or any(s.lengths.min() < max(s.lengths.max(), 1) for s in streams.values())
     if aligned and keep_positions:
@@ -84,6 +87,20 @@ def to_numbers(what: str, value: Any) -> np.ndarray:
         return array.astype("float32", copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} is not a regular array of real numbers: {error}") from error
+
+
+def steps_with_values(values: np.ndarray) -> np.ndarray | None:
+    """Which steps of [steps, features] have any finite value; or None if all do."""
+    if not values.size or np.isfinite(values[:, 0]).all():
+        return None
+    return np.asarray(np.isfinite(values).any(axis=1))
+
+
+def steps_first(samples: Any) -> Any:
+    """Samples [features, steps] as [steps, features]."""
+    if hasattr(samples, "shape") and len(samples.shape) == 3:
+        return to_numbers("A stream", samples).transpose(0, 2, 1)
+    return [None if sample is None else np.transpose(sample) for sample in samples]
 
 
 def _with_features(what: str, value: Any, ndim: int, width: int | None) -> np.ndarray:

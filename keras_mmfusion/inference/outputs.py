@@ -7,9 +7,10 @@ import numpy as np
 
 from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_table, prediction_batches
 from keras_mmfusion.data.dataset import Split
+from keras_mmfusion.data.frames import pair_by_index
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.data.reading import Reading
-from keras_mmfusion.data.streams import join_by_name, to_streams
+from keras_mmfusion.data.streams import join_by_name, steps_first, to_streams
 from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
@@ -61,6 +62,11 @@ def read_streams(model: FusionModel, data: Any) -> tuple[dict[str, Ragged], bool
             f"Give a split, such as `data.test`, or a dict of streams, or a list of files, not a {type(data).__name__}."
         )
     spec.check_keys(data)
+    data = {name: list(x) if hasattr(x, "reindex") and x.ndim == 1 else x for name, x in pair_by_index(data).items()}
+    for name in Reading.of(spec).options.get("channels_first", ()):
+        first = next((sample for sample in (() if data[name] is None else data[name]) if sample is not None), None)
+        if first is not None and np.shape(first)[-1] != spec.streams[name]:
+            data[name] = steps_first(data[name])
     inputs, _ = join_by_name(data, spec.feature_names)
     streams, uneven = to_streams(inputs, None, spec.aligned, spec.streams, keep_positions=spec.per_step)
     model.check_padding(uneven)

@@ -55,7 +55,10 @@ def evaluate(
     if seen.any():
         found = f"The model was trained or chosen on {seen.sum()} of these {len(split)} samples, or on their groups"
         if seen.all() and not include_seen:
-            raise ValueError(f"{found}. To score them all the same, pass include_seen=True (--include-seen).")
+            raise ValueError(
+                f"{found}. Give new data, or name the test samples with `split`. "
+                "To score them all the same, pass include_seen=True (--include-seen)."
+            )
         warnings.warn(
             f"{found}. " + ("They inflate the scores." if include_seen else "They are left out."), stacklevel=2
         )

@@ -8,8 +8,9 @@ from typing import Any
 
 from keras_mmfusion.data import loading, storage
 from keras_mmfusion.data.dataset import Dataset
+from keras_mmfusion.data.options import Options, PathLike, make_options
 from keras_mmfusion.data.readers.media_table import Row, read_media_table
-from keras_mmfusion.data.source import Options, PathLike, RawSample, RawStream
+from keras_mmfusion.data.source import RawSample, RawStream
 from keras_mmfusion.features import Clip, Extractor, Frames, Speech, Text, from_config
 from keras_mmfusion.features.cache import default_folder, features_of
 from keras_mmfusion.features.extractor import real_steps
@@ -17,7 +18,19 @@ from keras_mmfusion.features.media import contents
 from keras_mmfusion.features.optional import require
 from keras_mmfusion.spec import Spec
 
-_OPTIONS = ("task", "class_names", "seed", "label", "group", "split", "labelled", "like")
+_OPTIONS = (
+    "task",
+    "class_names",
+    "seed",
+    "label",
+    "group",
+    "roles",
+    "split",
+    "labelled",
+    "like",
+    "sentiment",
+    "time_unit",
+)
 _USUAL = {"text": Text(), "audio": Speech(), "vision": Frames()}
 _FAULTS_SHOWN = 10
 
@@ -44,11 +57,12 @@ def extract(
         cache: A folder that keeps every result, so that an interrupted or changed run computes only what is new.
             True is ~/.cache/keras_mmfusion/features, and False is none.
         verbose: Whether to show progress.
-        **options: As for `mmf.data.load`: task, class_names, seed, label, group, split, labelled and like.
+        **options: As for `mmf.data.load`: task, class_names, seed, sentiment, label, group, roles, time_unit, split,
+            labelled and like.
     """
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ValueError(f"`extract` has no option {unknown}. For the table it takes {list(_OPTIONS)}.")
-    chosen = loading.make_options(options)
+    chosen = make_options(options)
     if chosen.per_step or chosen.aligned:
         raise ValueError("Extracted streams keep their own rates, so they are not aligned and have no step targets.")
     if output is not None:
@@ -66,7 +80,6 @@ def extract(
 
     source.streams = list(chosen.like.streams if chosen.like else extractors)
     source.extractors = {name: extractor.to_config() for name, extractor in extractors.items()}
-    source.zeros_are_readings = True
     folder = default_folder() if cache is True else Path(cache) if cache else None
     with (
         require("tqdm").tqdm(rows, "Extracting", unit="sample", disable=not verbose) as progress,

@@ -7,6 +7,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from keras_mmfusion import checks
+from keras_mmfusion.data import Reading, load
 from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.features import Clip, model_inputs
 from keras_mmfusion.inference.outputs import model_outputs, output_names, require_zoo_model
@@ -34,6 +35,7 @@ def predict(
         data: A split; or for each stream an array [samples, steps, features] with an optional `<name>_mask`,
             or a list of [steps, features] arrays. None, for a sample or a whole stream, is a missing stream.
             Columns that have names, in a split or in data frames, are matched to the model's by them.
+            Or, for a model that was trained on recordings, the path of new ones, which are read in the same way.
             Or, for a model that has extractors, a list of sound or video files. Text here is always a file's name.
         text: For a model that keeps its extractors, a list of sentences: alone, or one for each file.
         named: Whether to give each sample as a dict from the name of each class or target to its output.
@@ -41,6 +43,8 @@ def predict(
     """
     checks.positive("batch_size", batch_size)
     spec = require_zoo_model(model).spec
+    if isinstance(data, str | os.PathLike) and text is None and not spec.extractors and Reading.of(spec).timed:
+        data = load(data, like=spec, labelled=False, split="test").test
     if not isinstance(data, Split | Mapping) and (text is not None or _names_files(data)):
         data = model_inputs(spec, data, text)
     elif text is not None:

@@ -15,14 +15,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> Result:
-    from keras_mmfusion.data import inspect
+    from keras_mmfusion.data import Reading, inspect
 
     report = inspect(arguments.data, **reading_options(arguments))
     sizes = ", ".join(f"{name} {count}" for name, count in report["splits"].items())
     summary = [
-        ["format", report["format"]],
         ["samples", sizes + (" (drawn here: the data names no splits)" if report["splits_drawn"] else "")],
-        ["task", report["task"] or ("unclear" if report["problems"] else "none: there are no labels")],
         ["aligned", "yes" if report["aligned"] else "no"],
         ["groups", report["groups"] or "none"],
         ["repeated ids", _some(dict.fromkeys(report["repeated_ids"], ()))],
@@ -36,7 +34,7 @@ def run(arguments: Namespace) -> Result:
         streams.append(
             [name, found["width"], lengths, found["padding"], found["non_finite"], found["masked_steps"], empty]
         )
-    parts = [aligned_text(summary), aligned_text(streams)]
+    parts = [str(Reading(**report["reading"])), aligned_text(summary), aligned_text(streams)]
     if report["labels"]:
         rows = [[name, *map(_balance, cells.values())] for name, cells in report["labels"].items()]
         title = "target: mean (range)" if report["task"].endswith("regression") else "label"

@@ -13,8 +13,6 @@ from mmfusion_cli.tables import aligned_text, csv_text
 if TYPE_CHECKING:
     from keras_mmfusion.zoo import FusionModel
 
-_DATA_SUFFIXES = (".csv", ".tsv", ".arff", ".npz", ".pkl", ".pickle", ".h5", ".csd")
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help=MODEL_HELP)
@@ -56,7 +54,9 @@ def run(arguments: Namespace) -> Result:
 
 
 def is_clip(path: Path, model: "FusionModel") -> bool:
-    if path.is_dir() or path.suffix.lower() in _DATA_SUFFIXES:
+    from keras_mmfusion.data.readers.registry import is_data
+
+    if is_data(path):
         return False
     return bool(model.spec.extractors) or str(mimetypes.guess_type(path.name)[0]).startswith(("audio/", "video/"))
 

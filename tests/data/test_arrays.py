@@ -79,7 +79,7 @@ def test_the_random_split_trains_on_every_class(sizes, seed):
 
 def test_non_finite_values_and_unseen_classes_are_reported():
     dirty = INPUTS["a"].copy()
-    dirty[0, 0], dirty[1, 3] = [np.nan, -np.inf], np.nan
+    dirty[0, :2, 0], dirty[1, 3, 0] = [np.nan, -np.inf], np.nan
     with pytest.warns(UserWarning, match="'a' has 2 non-finite values"):
         from_arrays({"a": dirty}, CLASSES, masks={"a": np.tile([1, 1, 1, 0], (6, 1))})
     with pytest.warns(UserWarning, match=r"\['c'\] have no sample in the training split"):

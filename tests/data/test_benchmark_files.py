@@ -152,12 +152,31 @@ def test_dirty_values_are_counted_and_train_to_a_finite_loss(clips, tmp_path):
     assert np.isfinite(small("mfn", data).fit(last_batch_of_one, epochs=2, verbose=0).history["loss"]).all()
 
 
-def test_poms_streams_of_zeros_are_missing(shared):
+def test_poms_streams_of_zeros_are_missing_on_request(shared):
     data, said = load(shared / "data" / "pom")
-    assert "'vision' is all zero in 486 of 903 samples" in said
+    assert "'vision' is all zero in 486 of 903 samples, which is a reading" in said
     assert "17 label columns have no names" in said
-    assert np.sum(data.train.streams["vision"].lengths == 0) == 322
-    assert load(shared / "data" / "pom", keep_zeros=True)[0].train.streams["vision"].lengths.all()
+    assert data.train.streams["vision"].lengths.all()
+    assert np.sum(load(shared / "data" / "pom", keep_zeros=False)[0].train.streams["vision"].lengths == 0) == 322
+
+
+def test_mmsa_padded_at_the_start(clips, tmp_path):
+    arrays = {name: clips.padded(name, "left", 11 * (name != "text")) for name in clips.streams}
+    lengths = {f"{name}_lengths": clips.lengths(name) for name in ("audio", "vision")}
+    for stated in (lengths, {}):
+        data, _ = load(layouts.mmsa(tmp_path, clips, text_bert=None, **arrays, **stated))
+        for name, expected in clips.streams.items():
+            same(samples(data, name), expected)
+
+
+def test_mfn_without_its_text(clips, tmp_path):
+    (layouts.mfn_new_data(tmp_path, clips) / "text_train_emb.h5").unlink()
+    same(samples(load(tmp_path, streams=["audio", "vision"])[0], "audio"), clips.streams["audio"])
+
+
+def test_the_format_gives_the_sentiment_scale(clips, tmp_path):
+    assert load(layouts.mmsa(tmp_path, clips))[0].reading.sentiment
+    assert not load(layouts.mmsa(tmp_path, clips, regression_labels=clips.labels / 3))[0].reading.sentiment
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ SAVED_AS = {
     "a separator at the end": lambda text: text.replace("\n", ",\n"),
     "reversed columns": reverse_columns,
     "pandas' index": lambda text: "".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(text.splitlines())),
+    "a row of units": lambda text: text.replace("y\n", "y\ns,g,g\n"),
     "a separator line": lambda text: "sep=;\n" + text.replace(",", ";"),
 }
 
@@ -108,7 +109,7 @@ def test_ids_and_people_as_a_spreadsheet_changes_them(tmp_path):
         ({"imu/03.csv": IMU[:-9]}, "Line 4 of.*03.csv.*truncated"),
         ({"imu/03.csv": IMU.replace("y", "z")}, r"'imu' of sample '03' in.*03.csv.*has no \['y'\]"),
         ({"imu/03.csv": "1,2\n3,4\n"}, "03.csv.*only one has column names"),
-        ({"imu/03.csv": IMU.replace("y\n", "y\ns,g,g\n")}, "'s' in line 2, column 'time'.*03.csv"),
+        ({"imu/03.csv": IMU + "total,9,9\n"}, "'total' in line 5, column 'time'.*03.csv"),
         ({"imu/03.csv": IMU.replace("1234.5", '"1,234"')}, "'1,234' in line 4.*decimals or thousands"),
         ({"imu/03.csv": IMU + IMU[IMU.index("0") :]}, "times start again in line 5"),
         ({"emg/03.npy": normal(4, 2)}, "'emg' of sample '03' in.*03.npy' has 2 features, but.*01.npy' has 3"),
@@ -166,7 +167,7 @@ def test_openface(tmp_path):
     assert one_file(tmp_path, "\n".join(rows), columns={"s": ["AU*_r", "X_0"]})[1] == [[0.5, 2], [0, 4]]
     assert one_file(tmp_path, "face,confidence,x_0\n0,0.5,1\n1,0.9,2")[1] == [[2]]
     assert (
-        mmf.data.inspect(write(tmp_path, {"clip.csv": "\n".join(rows)}) / "clip.csv")["streams"]["clip"]["width"] == 3
+        mmf.data.inspect(write(tmp_path, {"clip.csv": "\n".join(rows)}) / "clip.csv")["streams"]["face"]["width"] == 3
     )
 
 

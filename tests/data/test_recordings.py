@@ -42,6 +42,15 @@ def test_csd_streams_keep_their_rates(sdk):
     assert "names no splits" in said
 
 
+def test_csd_intervals_of_no_length_and_unlisted_videos_are_counted(sdk):
+    labels = dict.fromkeys("abc", ([[0, 3], [3, 3]], np.ones((2, 1))))
+    write_csd(sdk / "labels/Labels.csd", "All Labels", labels)
+    data, said = load(sdk, split={"train": ["a"], "test": ["b"]})
+    assert joined(data, "ids") == ["a[0]", "b[0]"]
+    assert "of no length, left out: 2." in said
+    assert "does not list, left out: 1." in said
+
+
 def test_csd_streams_are_averaged_onto_the_words(sdk):
     data, said = load(sdk, align_to="text", label="sentiment", split="test")
     assert (data.spec.aligned, data.test.labels[:2].tolist()) == (True, [0, 7])

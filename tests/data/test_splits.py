@@ -86,6 +86,11 @@ def test_a_person_that_a_model_saw_is_not_new():
         mmf.evaluate(model, again.test)
 
 
+def test_a_named_split_may_share_people():
+    data = study(np.arange(40) % 2, groups=np.arange(40) % 4, split=np.repeat(SPLITS, [20, 10, 10]))
+    assert "seen" not in mmf.evaluate(small("mfn", data), data.test, include_seen=True)
+
+
 def test_an_old_model_is_scored_only_on_a_named_split_or_its_own():
     labels = np.arange(40) % 2
     data = study(labels)

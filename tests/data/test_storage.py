@@ -144,6 +144,19 @@ def test_only_a_saved_dataset_is_replaced_and_only_when_asked(tmp_path, monkeypa
         opened.save(folder, overwrite=True)
 
 
+def test_one_writer_at_a_time_and_nothing_left_of_a_killed_one(tmp_path):
+    left_over = tmp_path / ".saved.writing" / "new"
+    left_over.mkdir(parents=True)
+    (left_over / "stream_0.npy").write_text("half")
+    full = pytest.raises(OSError, match=r"No space.*saved")
+    with full, storage.writing(tmp_path / "saved", overwrite=False) as scratch:
+        assert not list(scratch.iterdir())
+        with pytest.raises(FileExistsError, match="Another process is writing"):
+            toy_data().save(tmp_path / "saved")
+        raise OSError(28, "No space left on device")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("file", sorted(path.name for path in VERSION_1.iterdir()))
 def test_a_truncated_part_is_named(file, tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "copy")

@@ -9,11 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from keras_mmfusion.data.names import as_text
-from keras_mmfusion.data.readers.hdf5 import open_hdf5
+from keras_mmfusion.data.options import CUTTING, Options
+from keras_mmfusion.data.readers.hdf5 import files_of, open_hdf5
+from keras_mmfusion.data.readers.registry import register
 from keras_mmfusion.data.readers.sentiment import MOSEI_LABELS, STREAMS, video_of
+from keras_mmfusion.data.readers.split_table import stated_splits
 from keras_mmfusion.data.readers.word_vectors import NO_VECTORS, WordVectors
-from keras_mmfusion.data.recordings import TIMED_OPTIONS, Segment, cut
-from keras_mmfusion.data.source import Findings, Options, RawSample, RawStream, Source
+from keras_mmfusion.data.recordings import cut
+from keras_mmfusion.data.source import Cut, Findings, RawStream, Segment, Source
 
 _KINDS = {"text": "wordvec|glove|bert", "audio": "covarep|smile", "vision": "facet|openface", "words": "words"}
 _PAUSE = "sp"
@@ -57,8 +60,9 @@ class _Sequence:
         return MOSEI_LABELS if self.width == len(MOSEI_LABELS) else None
 
 
-def read_csd(paths: Sequence[Path], options: Options) -> Source:
-    files = [_Sequence(path) for path in paths]
+@register("csd", "CMU-MultimodalSDK .csd files", "dataset", lambda path: bool(files_of(path, "csd")))
+def read_csd(path: Path, options: Options) -> Source:
+    files = [_Sequence(file) for file in files_of(path, "csd")]
     labels = [file for file in files if "label" in file.title]
     if len(labels) > 1:
         raise ValueError(
@@ -97,24 +101,31 @@ def read_csd(paths: Sequence[Path], options: Options) -> Source:
                 found["text"] = spoken._replace(values=vectors(spoken.values[:, 0].tolist()))
         return found
 
-    def samples() -> Iterator[RawSample]:
+    def samples() -> Iterator[Cut]:
         recordings = {key: None for file in labels or streams.values() for key in file.recordings}
         unlabelled = {key for file in streams.values() for key in file.recordings} - recordings.keys()
         notes.count("Recordings with no labelled interval, left out", len(unlabelled))
+        # The published folds leave some videos out.
+        if listed := {video_of(name) or name for name in stated_splits(options)}:
+            omitted = {key for key in recordings if (video_of(key) or key) not in listed}
+            notes.count("Recordings that `split` does not list, left out", len(omitted))
+            recordings = {key: None for key in recordings if key not in omitted}
         for key in sorted(recordings, key=lambda key: (video_of(key) or key, len(key), key)):
             if segments := _segments(key, labels[0].read(key) if labels else None):
-                yield from cut(read(key), segments, options, notes, strict=False)
+                yield from cut(read(key), segments, options, source, strict=False)
 
-    return Source(
+    source = Source(
         "CMU-MultimodalSDK .csd files",
         list(streams),
         samples(),
         notes,
         aligned=options.align_to is not None,
         label_names=labels[0].label_names() if labels else None,
-        takes=[*TIMED_OPTIONS, "word_vectors"],
+        takes=[*CUTTING, "word_vectors"],
         sentiment=bool(labels and re.search("mosi|mosei|opinion|alllabels", labels[0].title)),
+        zeros_are_missing=True,
     )
+    return source
 
 
 def _name_streams(files: list[_Sequence]) -> dict[str, _Sequence]:

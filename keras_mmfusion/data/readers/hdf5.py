@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from keras_mmfusion.data.readers.registry import has_suffix, start_of, visible
+
 MAGIC = b"\x89HDF\r\n\x1a\n"
 SUFFIXES = (".h5", ".hdf5", ".csd")
 
@@ -20,8 +22,22 @@ def open_hdf5(path: Path) -> Iterator[Any]:
         raise ValueError(f"'{path}' is not a whole HDF5 file of its kind: {error}") from error
 
 
-def layout(path: Path) -> str | None:
-    """Which of "csd", "push" and "mfn" the file is."""
+def files_of(path: Path, kind: str) -> list[Path]:
+    """The file, or the folder's files, that are "csd", "push" or "mfn". The SDK keeps its files in subfolders."""
+    nested = [
+        inner for sub in visible(path) for inner in visible(sub) if kind == "csd" and inner.suffix.lower() == ".csd"
+    ]
+    named = [file for file in (*visible(path), *nested) if has_suffix(*SUFFIXES)(file)]
+    files = named if path.is_dir() else [path] if has_suffix(*SUFFIXES)(path) or start_of(path) == MAGIC else []
+    return [
+        file
+        for file in files
+        if (kind == "csd" and file.suffix == ".csd") or start_of(file) == MAGIC
+        if _layout(file) == kind
+    ]
+
+
+def _layout(path: Path) -> str | None:
     with open_hdf5(path) as file:
         if not (keys := list(file)):
             return None

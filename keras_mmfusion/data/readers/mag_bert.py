@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.readers.pickles import pickled_text
 from keras_mmfusion.data.readers.sentiment import STREAMS, video_of
 from keras_mmfusion.data.readers.word_vectors import NO_VECTORS, WordVectors
-from keras_mmfusion.data.source import Findings, Options, RawSample, RawStream, Source
+from keras_mmfusion.data.source import Findings, RawSample, RawStream, Source
 
 
 def read_mag_bert(parts: Mapping[str, Any], options: Options) -> Source:
@@ -39,5 +40,13 @@ def read_mag_bert(parts: Mapping[str, Any], options: Options) -> Source:
 
     names = STREAMS if vectors else STREAMS[1:]
     return Source(
-        "MAG-BERT pickle", names, samples(), notes, "regression", aligned=True, takes=["word_vectors"], sentiment=True
+        "MAG-BERT pickle",
+        names,
+        samples(),
+        notes,
+        "regression",
+        aligned=True,
+        takes=["word_vectors"],
+        sentiment=True,
+        zeros_are_missing=True,
     )

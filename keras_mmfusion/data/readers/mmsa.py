@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.readers.padding import extents, find_spans, padded_steps
+from keras_mmfusion.data.options import Options
+from keras_mmfusion.data.readers.padding import extents, find_spans, padded_side, padded_steps
 from keras_mmfusion.data.readers.pickles import join_splits, pickled_text
 from keras_mmfusion.data.readers.sentiment import STREAMS, label_rows, video_of
-from keras_mmfusion.data.source import Findings, Options, RawSample, RawStream, Source
+from keras_mmfusion.data.source import Findings, RawSample, RawStream, Source
 
 MARKS = ("regression_labels", "classification_labels", "text_bert", "audio_lengths", "vision_lengths")
 _CLASSES = ("negative", "neutral", "positive")
@@ -23,7 +24,9 @@ def read_mmsa(parts: Mapping[str, Any], options: Options) -> Source:
     if absent := [key for key in wanted if key not in columns and (options.label or classify)]:
         raise ValueError(f"There is no {absent[0]!r} among {list(next(iter(parts.values())))}.")
     streams = {name: columns[name] for name in STREAMS if name in columns}
-    source = Source("MMSA pickle", list(streams), (), padded=True, takes=["label"], sentiment=True)
+    source = Source(
+        "MMSA pickle", list(streams), (), padded=True, takes=["label"], sentiment=True, zeros_are_missing=True
+    )
     spans, source.aligned = _spans(streams, columns, source.notes)
     if wanted == ["classification_labels"]:
         source.task, source.class_names = "classification", _CLASSES
@@ -53,7 +56,7 @@ def read_clip(clip: Mapping[str, Any], name: str) -> Source:
     for key, length in stated.items():
         if length is not None:
             streams[key] = padded_steps(clip[key], 0, np.ravel(length)[0])
-    return Source("MMSA-FET clip", list(streams), [RawSample(name, streams)], padded=True)
+    return Source("MMSA-FET clip", list(streams), [RawSample(name, streams)], padded=True, zeros_are_missing=True)
 
 
 def _words(tokens: list[Any]) -> np.ndarray:
@@ -81,20 +84,28 @@ def _spans(
         steps = [np.shape(tokens)[-1] for tokens in columns["text_bert"]]
         aligned = not lengths and all(list(map(len, samples)) == steps for samples in streams.values())
         lengths |= dict.fromkeys(streams if aligned else ["text"], _words(columns["text_bert"]))
-    spans = {name: np.stack([0 * ends, ends], axis=1) for name, ends in lengths.items()}
+    spans = {name: _span(name, streams[name], own, f"{name}_lengths" in columns) for name, own in lengths.items()}
     return {
         name: spans[name] if name in spans else find_spans({name: streams[name]})[0][name] for name in streams
     }, aligned
 
 
+def _span(name: str, samples: list[Any], lengths: np.ndarray, is_stated: bool) -> np.ndarray:
+    """MMSA pads at the end, but its builder can also pad at the start."""
+    steps = np.array(list(map(len, samples)))
+    first = steps - lengths if is_stated and padded_side(extents(samples, name)) == "left" else 0 * lengths
+    return np.stack([first, first + lengths], axis=1)
+
+
 def _stated(name: str, samples: list[Any], stated: list[Any], notes: Findings) -> np.ndarray:
-    lengths, (_, stop, steps) = np.ravel(stated), extents(samples, name).T
+    lengths, extent = np.ravel(stated), extents(samples, name)
+    _, stop, steps = extent.T
     if lengths.dtype.kind not in "iuf" or lengths.shape != steps.shape or not (lengths >= 0).all():
         raise ValueError(f"'{name}_lengths' must hold a number of steps for each sample.")
     # The lengths of long clips can exceed the rows that were kept.
     lengths = np.minimum(lengths, steps).astype("int64")
     # MMSA's lengths end at the first zero row, even if a lost face comes back after it.
-    for row in np.flatnonzero(stop > lengths):
+    for row in np.flatnonzero(stop > lengths) if padded_side(extent) != "left" else ():
         if not np.any(samples[row][lengths[row]]) or (lengths[row] == 1 and not np.any(samples[row][0])):
             lengths[row] = stop[row]
             notes.count(f"Samples whose {name!r} goes on after the zero row at which its stated length ends")

@@ -11,15 +11,35 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_mmfusion.data import limits
 from keras_mmfusion.data.names import as_text
+from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.readers.padding import padded_steps
-from keras_mmfusion.data.source import TARGET, Options, RawSample, RawStream, Source
+from keras_mmfusion.data.readers.registry import register
+from keras_mmfusion.data.source import TARGET, RawSample, RawStream, Source
+from keras_mmfusion.data.splitting import SPLITS
 
 _COLUMNS = ("label", "id", "subject")
 
 
-def read_npz(paths: Mapping[str | None, Path], options: Options) -> Source:
-    """`paths` has each split's file, or a single file under None. One is in memory at a time."""
+def _files(path: Path) -> Mapping[str | None, Path]:
+    """Each split's file, or a single file under None."""
+    if path.is_dir():
+        return {split: file for split in SPLITS if (file := path / f"{split}.npz").is_file()}
+    if path.suffix.lower() != ".npz":
+        if not zipfile.is_zipfile(path):
+            return {}
+        with zipfile.ZipFile(path) as archive:
+            return {None: path} if all(name.endswith(".npy") for name in archive.namelist()) else {}
+    return {None: path}
+
+
+@register("npz", ".npz files", "dataset", lambda path: bool(_files(path)))
+def read_npz(folder: Path, options: Options) -> Source:
+    """One file is in memory at a time."""
+    paths = _files(folder) or {None: folder}
+    for path in filter(zipfile.is_zipfile, paths.values()):
+        limits.check_archive(path, options.max_memory)
     first_path = next(iter(paths.values()))
     opened = [_read_file(first_path, options.labelled)]
     names, layout = _stream_names(opened[0]), _layout(opened[0])

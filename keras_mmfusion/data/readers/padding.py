@@ -21,7 +21,7 @@ def extents(samples: Sequence[Any], name: str) -> np.ndarray:
     return found
 
 
-def _side(extent: np.ndarray) -> str:
+def padded_side(extent: np.ndarray) -> str:
     """The side with more zero rows. A stream has none if its samples differ in size even within a split."""
     first, stop, steps = extent[extent[:, 1] > 0].T
     before, after = first.sum(), (steps - stop).sum()
@@ -53,7 +53,7 @@ def find_spans(streams: Mapping[str, Sequence[Any]], side: str | None = None) ->
     aligned = all(np.array_equal(extent[:, 2], lead[:, 2]) for extent in found.values())
     shared = list(found.values())
     if aligned and side is None:
-        side = _side(lead)
+        side = padded_side(lead)
         start, end = _spans(lead, side).T
         spills = {name: (extent[:, 0] < start) | (extent[:, 1] > end) for name, extent in found.items()}
         # A stream that mostly reaches into the text's padding has a time axis of its own, or padding that is not zero.
@@ -62,7 +62,7 @@ def find_spans(streams: Mapping[str, Sequence[Any]], side: str | None = None) ->
         shared = [found[name] for name in found if name not in own]
     if aligned:
         return dict.fromkeys(found, _spans(_union(shared), side or "none")), True
-    return {name: _spans(extent, _side(extent)) for name, extent in found.items()}, False
+    return {name: _spans(extent, padded_side(extent)) for name, extent in found.items()}, False
 
 
 def _one_value(samples: Sequence[Any], rows: np.ndarray, step: int) -> bool:

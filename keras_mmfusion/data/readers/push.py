@@ -1,22 +1,26 @@
 """Reads MuJoCo Push: trajectories of a robot, with the pushed object's position as the target at every step."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.readers.hdf5 import open_hdf5
-from keras_mmfusion.data.recordings import Segment, cut
-from keras_mmfusion.data.source import TARGET, Findings, Options, RawSample, RawStream, Source
+from keras_mmfusion.data.options import Options
+from keras_mmfusion.data.readers.hdf5 import files_of, open_hdf5
+from keras_mmfusion.data.readers.registry import register
+from keras_mmfusion.data.recordings import cut
+from keras_mmfusion.data.source import TARGET, Cut, Findings, RawStream, Segment, Source
 from keras_mmfusion.data.splitting import SPLITS, split_name
 
 _STREAMS = ("image", "position", "sensors", "controls")
 _PUBLISHED_SPLITS = {"1000": "train", "10": "valid", "300": "test"}
 
 
-def read_push(paths: Sequence[Path], options: Options) -> Source:
+@register("push", "MuJoCo Push", "dataset", lambda path: bool(files_of(path, "push")))
+def read_push(folder: Path, options: Options) -> Source:
+    paths = files_of(folder, "push")
     if options.task not in (None, "sequence_regression"):
         raise ValueError(f"MuJoCo Push has a target at every step, so its task is not {options.task}.")
     notes = Findings()
@@ -25,23 +29,16 @@ def read_push(paths: Sequence[Path], options: Options) -> Source:
         notes.say(f"The files {others} belong to no split, and are left out.")
         splits = {path: split for path, split in splits.items() if split}
 
-    def samples() -> Iterator[RawSample]:
+    def samples() -> Iterator[Cut]:
         for path, split in splits.items():
             with open_hdf5(path) as file:
                 for key in sorted(file, key=lambda name: (len(name), name)):
                     name = f"{path.stem}/{key}"
                     segment = Segment(name, split=split, id=name, file=str(path))
-                    yield from cut(_streams(file[key], f"'{key}' in '{path}'", options), [segment], options, notes)
+                    yield from cut(_streams(file[key], f"'{key}' in '{path}'", options), [segment], options, source)
 
-    return Source(
-        "MuJoCo Push",
-        _STREAMS,
-        samples(),
-        notes,
-        "sequence_regression",
-        zeros_are_readings=True,
-        takes=["window", "hop"],
-    )
+    source = Source("MuJoCo Push", _STREAMS, samples(), notes, "sequence_regression", takes=["window", "hop"])
+    return source
 
 
 def _split_of(path: Path) -> str | None:

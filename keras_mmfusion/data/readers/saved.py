@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 
 from keras_mmfusion.data.names import positions
+from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.data.readers.npy import read_npy
+from keras_mmfusion.data.readers.registry import register
 from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.data.sample_set import SampleSet
-from keras_mmfusion.data.source import Options
 from keras_mmfusion.data.splitting import SPLITS
 from keras_mmfusion.data.storage import FORMAT, INDEX, VERSION
 from keras_mmfusion.data.streams import common_lengths
 from keras_mmfusion.spec import Spec
 
 
+@register(
+    "saved", "saved dataset", "dataset", lambda path: (path / INDEX).is_file() and any(path.glob("stream_0*.npy"))
+)
 def read_saved(folder: Path, options: Options) -> SampleSet:
     try:
         return _read(folder, options)

@@ -1,14 +1,19 @@
 """Reads timed streams that are arrays already."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.recordings import TIMED_OPTIONS, Segment, by_recording, cut
-from keras_mmfusion.data.source import TARGET, Findings, Options, RawSample, RawStream, Source
-from keras_mmfusion.data.splitting import SPLITS
-from keras_mmfusion.data.streams import to_numbers
+from keras_mmfusion.data.frames import input_columns
+from keras_mmfusion.data.options import CUTTING, FOR_TABLES, Options
+from keras_mmfusion.data.recordings import by_recording, cut
+from keras_mmfusion.data.source import TARGET, Cut, RawStream, Segment, Source
+from keras_mmfusion.data.streams import steps_with_values, to_numbers
+from keras_mmfusion.data.tables import clocks
+from keras_mmfusion.data.tables.table import FrameTable
+from keras_mmfusion.data.timeline import in_order
 
 
 def read_timed_arrays(
@@ -19,30 +24,55 @@ def read_timed_arrays(
     listed = [tuple(segment) for segment in segments]
     for row in (row for row, segment in enumerate(listed) if not 3 <= len(segment) <= 6):
         raise ValueError(f"Segment {row} must be (recording, start, end, label), but is {listed[row]}.")
-    recordings, notes = by_recording(Segment(*segment) for segment in listed), Findings()
-    # Without groups of the user's own, a recording stays in one split, if there are enough for that.
-    if len(recordings) >= len(SPLITS):
-        recordings = {
-            key: [s if s.group is not None else s._replace(group=key) for s in own] for key, own in recordings.items()
-        }
+    names = [name for name in streams if not (options.per_step and name == TARGET)]
+    source = Source("timed arrays", names, aligned=options.align_to is not None, takes=[*CUTTING, *FOR_TABLES])
 
     def read(name: str, recording: Any, item: Any) -> RawStream:
         what = f"Stream {name!r} of recording '{recording}'"
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise ValueError(f"{what} must be a pair (times, values).")
-        values = np.atleast_1d(to_numbers(what, item[1]))
-        columns = tuple(map(str, getattr(item[1], "columns", ()))) or None
-        return RawStream(values[:, None] if values.ndim == 1 else values, columns=columns, times=np.asarray(item[0]))
+        steps = item[1]
+        if hasattr(steps, "columns") and name != TARGET:
+            kept = decided.get(name) or list(input_columns(name, [steps], options, source.notes)[0][0].columns)
+            steps = steps[decided.setdefault(name, kept)] if set(kept) <= set(steps.columns) else steps
+        values, times = np.atleast_1d(to_numbers(what, steps)), _seconds(item[0], options, name, what)
+        if times.seconds.ndim == 1 and np.isfinite(times.seconds).all() and len(in_order(times.seconds)) > 1:
+            raise ValueError(f"The times of {what.lower()} start again. Give each run of the clock as a recording.")
+        values = values[:, None] if values.ndim == 1 else values
+        columns = tuple(map(str, getattr(steps, "columns", ()))) or None
+        real = steps_with_values(values) if values.ndim == 2 else None
+        return RawStream(values, real, columns, times.seconds, clock=times.clock)
 
-    def samples() -> Iterator[RawSample]:
-        for key, own in recordings.items():
+    def samples() -> Iterator[Cut]:
+        for key, own in by_recording(Segment(*segment) for segment in listed).items():
             items = {name: stream.get(key) for name, stream in streams.items() if options.wants(name) or name == TARGET}
-            yield from cut(
-                {name: read(name, key, item) for name, item in items.items() if item is not None}, own, options, notes
-            )
+            bounds = _seconds([[s.start, s.end] for s in own], options, "labels", f"A segment of recording '{key}'")
+            if bounds.clock != "unknown":
+                own = [s._replace(start=a, end=b) for s, (a, b) in zip(own, bounds.seconds.tolist(), strict=True)]
+            found = {name: read(name, key, item) for name, item in items.items() if item is not None}
+            yield from cut(found, [segment._replace(clock=bounds.clock) for segment in own], options, source)
 
-    names = [name for name in streams if not (options.per_step and name == TARGET)]
-    aligned = options.align_to is not None
-    return Source(
-        "timed arrays", names, samples(), notes, aligned=aligned, zeros_are_readings=True, takes=TIMED_OPTIONS
-    )
+    decided = {name: list(own) for name, own in (options.like.feature_names if options.like else {}).items()}
+    source.samples = samples()
+    return source
+
+
+def _seconds(times: Any, options: Options, owner: str, what: str) -> clocks.Times:
+    """From numbers, or from the dates and durations of NumPy, pandas and Python."""
+    array = np.asarray(times)
+    if array.dtype.kind in "biuf" or not array.size:
+        return clocks.from_numbers(array.astype("float64"), options.for_stream("time_unit", owner), options, what)
+    import pandas as pd
+
+    index = pd.Index(array.ravel()).infer_objects()
+    if isinstance(index, pd.TimedeltaIndex):
+        return clocks.Times(index.total_seconds().to_numpy().reshape(array.shape), "seconds", "durations")
+    found = clocks.read_times(FrameTable(Path(what), np.inf, _as_frame(index)), "time", options, owner)
+    return found._replace(seconds=found.seconds.reshape(array.shape))
+
+
+def _as_frame(index: Any) -> Any:
+    import polars as pl
+
+    plain = index.dtype.kind == "M" and index.tz is None
+    return pl.DataFrame({"time": index.to_numpy("datetime64[us]") if plain else list(map(str, index))})

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.source import Findings, PathLike
+from keras_mmfusion.data.options import PathLike
+from keras_mmfusion.data.source import Findings
 
 NO_VECTORS = (
     "The file has words but no vectors for them, so there is no text stream. The words are in `split.text`. "

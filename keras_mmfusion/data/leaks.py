@@ -1,0 +1,85 @@
+"""Finds, by their values, input columns that are the label in other words or that number people or samples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_mmfusion.data.source import Findings
+from keras_mmfusion.data.tables import headings
+
+_MOST_COLUMNS = 500
+
+
+class SteadyColumns:
+    """Watches those of a stream's columns that hardly change within a labelled segment."""
+
+    def __init__(self, names: Sequence[str], trusted: Sequence[str]) -> None:
+        self.names = names
+        suspects = [name not in trusted and not headings.is_channel(name, names) for name in names[:_MOST_COLUMNS]]
+        self.steady = np.flatnonzero(suspects)
+        self.inside, self.at_edges = np.zeros((2, len(names)), "int64")
+        self.steps = 0
+        self.levels: dict[int, list[float]] = {column: [] for column in self.steady.tolist()}
+        self.labels: list[Any] = []
+
+    def add(self, values: np.ndarray, rows: np.ndarray, labels: Sequence[Any]) -> None:
+        """Takes a recording's steps, the rows [2, segments] of its segments, and their labels."""
+        first, stop = rows
+        start = values[first[0] : min(stop[0], first[0] + 64), self.steady]
+        self.steady = self.steady[np.sum(np.abs(np.diff(start, axis=0)) > 0, axis=0) < max(len(start) / 2, 4)]
+        self.steps += int(np.sum(stop - first))
+        self.labels += labels
+        for column in self.steady.tolist():
+            known = np.flatnonzero(np.isfinite(values[:, column]))
+            own = values[known, column] if len(known) else np.zeros(1)
+            low, high = np.minimum(np.searchsorted(known, [first, stop]) - [[0], [1]], len(own) - 1).clip(0)
+            changes = np.append(0, np.cumsum(own[1:] != own[:-1]))
+            self.inside[column] += np.sum((changes[high] - changes[low]).clip(0))
+            self.at_edges[column] += np.sum(own[low[1:]] != own[high[:-1]])
+            self.levels[column] += own[(low + high) // 2].tolist()
+        self.steady = self.steady[self.inside[self.steady] <= 0.1 * self.steps + 4]
+
+    def check(self, stream: str, notes: Findings) -> None:
+        if not self.labels or any(np.size(label) != 1 or label is None for label in self.labels):
+            return
+        labels = np.ravel(self.labels)
+        classes, of_class = np.unique(labels, return_inverse=True)
+        count, long = len(labels), self.steps >= 3 * len(labels)
+        for column in self.steady.tolist():
+            name, levels = self.names[column], np.array(self.levels[column])
+            distinct, of_level = np.unique(levels, return_inverse=True)
+            if len(distinct) < 2:
+                continue
+            whole, exact = not (distinct % 1).any(), not self.inside[column]
+            enough = count >= (2 if exact else 3) * len(classes) or (exact and whole and self.steps >= 8 * count)
+            numbering = long and whole and len(distinct) > len(classes)
+            tells, told = _told(of_level, of_class), _told(of_class, of_level)
+            same = enough and count > 3 - 2 * long and min(tells, told) >= 0.9
+            # It may also be coarser or finer than the label, which takes more segments to be sure of.
+            same |= exact and count >= 3 * max(len(classes), len(distinct)) and max(tells, told) == 1 and not numbering
+            if exact and labels.dtype.kind in "iuf" and len(classes) > 4:
+                same |= abs(np.corrcoef(levels, labels)[0, 1]) > 0.9999
+            advice = f"Say what it is: roles={{{name!r}: ROLE}} (--role), with"
+            if same and len(classes) > 1:
+                raise ValueError(
+                    f"The column {name!r} of stream {stream!r} is the label in other words, so a model would only "
+                    f"copy it. {advice} 'unused', or 'feature' if it is a reading."
+                )
+            if long and whole and self.inside[column] <= self.at_edges[column] and not headings.is_measure(name):
+                found = f"The column {name!r} has one whole number for each stretch of rows, {len(distinct)} in all"
+                if len(distinct) > 2:
+                    raise ValueError(
+                        f"{found}, so it may number people or trials. {advice} 'group', 'recording', 'unused' or "
+                        "'feature'."
+                    )
+                notes.say(f"{found}. It is read as a feature. {advice} 'group' or 'unused' if it is not one.")
+
+
+def _told(given: np.ndarray, wanted: np.ndarray) -> float:
+    """How well one code tells another: 0 is no better than the commonest, and 1 is always."""
+    pairs, counts = np.unique(given * (wanted.max() + 1) + wanted, return_counts=True)
+    best = np.zeros(given.max() + 1)
+    np.maximum.at(best, pairs // (wanted.max() + 1), counts)
+    commonest = np.bincount(wanted).max()
+    return float((best.sum() - commonest) / max(len(wanted) - commonest, 1))
