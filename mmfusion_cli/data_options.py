@@ -114,7 +114,8 @@ def load_training_data(arguments: Namespace) -> "Dataset":
     from keras_mmfusion.data import load
 
     data = load(arguments.data, **reading_options(arguments))
-    if not getattr(arguments, "quiet", False):
+    decided = data.reading.columns or data.reading.drawn
+    if decided and not getattr(arguments, "quiet", False):
         print(data.reading, flush=True)
     return data
 

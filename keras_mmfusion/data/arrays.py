@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.data.frames import input_columns, pair_by_index
+from keras_mmfusion.data.frames import input_columns, pair_by_index, stated_in_frames
 from keras_mmfusion.data.labels import column, is_blank
 from keras_mmfusion.data.leaks import SteadyColumns
 from keras_mmfusion.data.names import as_text, positions
@@ -73,7 +73,12 @@ def from_arrays(
         )
         inputs, masks = ({name: paired[f"{kind} {name!r}"] for name in own} for kind, own in kinds.items())
         labels, split, groups, ids, text = (paired[name] for name in described)
-        inputs = _prepared(inputs, channels_first, Options(roles=roles), extractors or (), notes, reading)
+        given, inputs = (
+            inputs,
+            _prepared(inputs, channels_first, Options(roles=roles), extractors or (), notes, reading),
+        )
+        groups = stated_in_frames("group", given, reading) if groups is None else groups
+        split = stated_in_frames("split", given, reading) if split is None else split
     inputs, feature_names = join_by_name(inputs, {})
     streams, uneven = to_streams(inputs, masks, aligned or per_step, keep_positions=per_step)
     count = len(next(iter(streams.values())))

@@ -89,11 +89,15 @@ class _Stream:
 
 def _count(flags: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """How many of each sample's steps are flagged."""
+    if rows.shape[1] == 1:
+        return np.array([np.count_nonzero(flags[rows[0, 0] : rows[1, 0]])])
     return rows[1] - rows[0] if flags.all() else np.diff(np.append(0, np.cumsum(flags))[rows], axis=0)[0]
 
 
 def _covered(rows: np.ndarray, steps: int) -> np.ndarray:
     """Which steps are in any sample."""
+    if rows[0, 0] == 0 and rows[1, 0] == steps:
+        return np.ones(steps, bool)
     starts, stops = rows[:, np.argsort(rows[0], kind="stable")]
     reach = np.append(0, np.maximum.accumulate(stops))
     covered = np.ones(steps, bool)
@@ -169,9 +173,10 @@ class _Collector:
         values, rows = stream.conform(raw, self._place(cut, raw)), cut.rows[name]
         real = np.ones(len(values), bool) if raw.real is None or self.options.keep_padding else raw.real
         real_steps = _count(real, rows)
-        present, masked = real_steps > 0, int(np.sum(rows[1] - rows[0] - real_steps))
+        present, masked = real_steps > 0, int((rows[1] - rows[0] - real_steps).sum())
         self.masked |= masked > 0
-        stream.counts.update(absent=int(np.sum(~present)), failed=0 if self.source.padded else masked)
+        stream.counts["absent"] += len(present) - int(np.count_nonzero(present))
+        stream.counts["failed"] += 0 if self.source.padded else masked
         if not self.keep_zeros:
             zero = present & (_count(real & ((values != 0) & np.isfinite(values)).any(axis=1), rows) == 0)
             stream.counts["zero"] += int(zero.sum())
@@ -181,7 +186,8 @@ class _Collector:
         if not present.any():
             return None
         if self.source.padded:
-            stream.counts.update(side for side, end in (("left", real[0]), ("right", real[-1])) if not end)
+            stream.counts["left"] += not real[0]
+            stream.counts["right"] += not real[-1]
         if stream.columns and self.options.labelled and not self.options.like:
             self._watch(stream, values, rows[:, present], cut.owners[present], cut.segments)
         return values, real, rows * present

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from keras_mmfusion.data.labels import is_blank
 from keras_mmfusion.data.options import Options
+from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.data.source import Findings
 from keras_mmfusion.data.tables.columns import decide, having
 from keras_mmfusion.data.tables.table import FrameTable
@@ -30,6 +32,15 @@ def pair_by_index(given: Mapping[str, Any]) -> dict[str, Any]:
     return paired
 
 
+def stated_in_frames(role: str, inputs: Mapping[str, Any], reading: Reading) -> list[Any] | None:
+    """Each sample's group or split, if a stream's data frames have a column for it."""
+    for stream, frames in inputs.items():
+        for name in having(reading.columns.get(f"columns of {stream}", {}), role):
+            if all(name in getattr(frame, "columns", ()) and len(frame) for frame in frames):
+                return [np.asarray(frame[name])[0] for frame in frames]
+    return None
+
+
 def input_columns(
     stream: str, frames: Sequence[Any], options: Options, notes: Findings
 ) -> tuple[list[Any], dict[str, str]]:
@@ -41,11 +52,17 @@ def input_columns(
     if not len(longest) or not all(isinstance(name, str) for name in longest.columns) or len(set(names)) < len(names):
         return list(frames), {}
     arrays = {name: np.asarray(longest[name]) for name in names}
-    cells = {n: x if x.dtype.kind in "biuf" else longest[n].astype(str).fillna("").tolist() for n, x in arrays.items()}
+    cells = {
+        n: x if x.dtype.kind in "biuf" else ["" if is_blank(cell) else str(cell) for cell in x]
+        for n, x in arrays.items()
+    }
     roles = decide(FrameTable(Path(f"stream {stream}"), np.inf, pl.DataFrame(cells)), options, notes, is_log=False)
     if not (features := having(roles, "feature")):
         raise ValueError(f"The columns {names} of stream {stream!r} only describe its rows. `roles` overrules.")
     if others := [name for name in names if name not in features]:
         notes.say(f"The columns {others} of stream {stream!r} are not inputs. `roles` overrules.")
-    kept = [frame.drop(columns=others, errors="ignore") if hasattr(frame, "columns") else frame for frame in frames]
-    return kept, {name: f"stream {stream}" if name in features else "unused" for name in names}
+    kept = [x[[n for n in x.columns if n not in others]] if others and hasattr(x, "columns") else x for x in frames]
+    return kept, {
+        name: {"feature": f"stream {stream}", "group": "group", "split": "split"}.get(roles[name], "unused")
+        for name in names
+    }

@@ -16,7 +16,7 @@ from keras_mmfusion.data.collecting import Store, collect
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.data.names import brief, fold, id_key, positions
 from keras_mmfusion.data.options import CUTTING, FOR_TABLES, Options, PathLike, make_options
-from keras_mmfusion.data.readers.registry import formats
+from keras_mmfusion.data.readers.registry import dataset_format
 from keras_mmfusion.data.readers.saved import read_saved
 from keras_mmfusion.data.readers.split_table import stated_splits
 from keras_mmfusion.data.readers.study import read_study
@@ -110,9 +110,7 @@ def read_samples(path: PathLike, options: Options, store: Store = io.BytesIO) ->
     if not found.exists():
         raise FileNotFoundError(f"'{path}' does not exist, and is not one of the built-in sets {list_datasets()}.")
     with _naming(path):
-        format = next(
-            (own for own in formats("dataset", options) if options.format == own.name or own.matches(found)), None
-        )
+        format = dataset_format(found, options)
         source = (format.read if format else read_study)(found, options)
         if isinstance(source, SampleSet):
             _check_options(options, "a saved dataset", ())

@@ -44,6 +44,8 @@ def cut(
         yield Cut.whole(_numeric(streams), [segment._replace(text=words or None) for segment in segments])
         return
     lines = {name: Timeline(name, stream, recording) for name, stream in streams.items()}
+    if strict and options.align_to not in (None, *lines):
+        raise ValueError(f"Recording '{recording}' lacks {options.align_to!r}, which the others are aligned to.")
     bounds = _bounds(segments, lines, notes, strict)
     owners, spans = _windows(bounds, lines, recording, options, notes) if options.window else (None, bounds)
     owners = np.arange(len(segments)) if owners is None else owners

@@ -36,6 +36,8 @@ def test_empatica_e4(tmp_path):
     assert samples(data, "temp")[0][0] == pytest.approx(31.08)
     assert lengths(load(tmp_path / "S0", format="empatica_e4", **NEW)[0]) == lengths(data)
     assert samples(load(tmp_path / "S0" / "TEMP.csv", **NEW)[0], "temp")[0][0] == 31
+    (tmp_path / "S0" / "TEMP.csv").rename(tmp_path / "S0" / "skin.out")
+    assert lengths(load(tmp_path / "S0" / "skin.out", format="empatica_e4", **NEW)[0]) == {"signal": {8}}
     with pytest.raises(ValueError, match="no recording in the format 'edf'"):
         load(tmp_path, format="edf")
 

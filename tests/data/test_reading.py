@@ -270,6 +270,8 @@ def test_data_frames_series_and_other_array_layouts():
     assert (data.spec.feature_names, data.train.labels.tolist()) == ({"a": ("x",)}, pytest.approx(labels.tolist()))
     with pytest.raises(ValueError, match="cannot be paired"):
         mmf.data.from_arrays({"a": samples_}, labels.set_axis(list("uvwxyz")))
+    people = mmf.data.from_arrays({"a": [x.assign(subject=n // 2) for n, x in enumerate(frames)]}, labels)
+    assert [len(set(people[name].groups)) for name in SPLITS] == [1, 1, 1]
     wide = normal(6, 3, 500)
     with pytest.warns(UserWarning, match="channels_first=True"):
         mmf.data.from_arrays({"a": wide}, labels)

@@ -81,6 +81,12 @@ def test_version_2_opens_with_its_empty_classes():
     assert (joined(data, "labels"), samples(data, "audio")[1].tolist()) == ([1, 3, 1], [[5, 6]])
 
 
+def test_version_3_opens_with_its_shared_steps_and_its_reading():
+    data, _ = load(VERSION_1.with_name("version_3"))
+    assert [steps.ravel().tolist() for steps in samples(data, "a")] == [[0, 1, 2], [1, 2, 3], [2, 3, 4]]
+    assert (len(data.test.streams["a"].values), data.reading.options) == (5, {"window": 3, "hop": 1})
+
+
 @pytest.mark.parametrize("layout", ["mult_unaligned", "mmsa", "mag_bert", "mfn", "csd", "own_files"])
 def test_converting_changes_nothing(layout, clips, tmp_path):
     (tmp_path / "in").mkdir()

@@ -15,6 +15,7 @@ from keras_mmfusion.data.tables.table import Table
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 _FORMATS: dict[str, "Format"] = {}
+_NO_OPTIONS = Options()
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,19 @@ def formats(gives: str, options: Options) -> Iterator[Format]:
         yield from (found for _, found in sorted(_FORMATS.items()) if found.gives == gives)
 
 
+def dataset_format(path: Path, options: Options) -> Format | None:
+    """A stated format is taken on trust for a file. One .mat file may be a dataset as well as a recording."""
+    candidates = formats("dataset", _NO_OPTIONS if options.format == "mat" else options)
+    for found in candidates:
+        if found.matches(path) or (found.name == options.format and path.is_file()):
+            return found
+        if found.name == options.format:
+            raise ValueError(f"'{path}' holds no files in the format {found.name!r}.")
+    return None
+
+
 def table_format(path: Path) -> Format | None:
-    return next((found for found in formats("table", Options()) if found.matches(path)), None)
+    return next((found for found in formats("table", _NO_OPTIONS) if found.matches(path)), None)
 
 
 def is_data(path: Path) -> bool:
@@ -110,8 +122,8 @@ def start_of(path: Path, size: int = 8) -> bytes:
 
 def is_binary(path: Path) -> bool:
     """UTF-16 counts as text, so that the error names the encoding."""
-    start = start_of(path, 1024)
-    controls = sum(byte < 9 or 13 < byte < 27 for byte in start.rstrip(b"\0"))
+    start = start_of(path, 1024).rstrip(b"\0")
+    controls = len(start) - len(start.translate(None, bytes([*range(9), *range(14, 27)])))
     return controls > len(start) / 50 and not start.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 

@@ -10,7 +10,7 @@ from keras_mmfusion.data.readers import layout
 from keras_mmfusion.data.readers.label_files import LabelFile, RecordingNames, find_label_tables, is_named_as_labels
 from keras_mmfusion.data.readers.layout import ONLY, Entry, path_key
 from keras_mmfusion.data.readers.npy import read_npy_stream
-from keras_mmfusion.data.readers.registry import formats, open_table, visible
+from keras_mmfusion.data.readers.registry import Format, formats, open_table, visible
 from keras_mmfusion.data.recordings import by_recording, cut
 from keras_mmfusion.data.source import TARGET, Cut, RawStream, Recording, Segment, Source
 from keras_mmfusion.data.tables import headings
@@ -21,9 +21,9 @@ from keras_mmfusion.data.tables.step_tables import StepTables, streams_by_name
 
 def read_study(path: Path, options: Options) -> Source:
     source = Source("", takes=[*CUTTING, *FOR_TABLES, "label", "columns"], draws_valid=True)
-    entries, tables = _find(path, options, source)
-    is_device = any(found.name == options.format for found in formats("recording", Options()))
-    if is_device and not any(entry.format for entry in entries):
+    stated = next((found for found in formats("recording", options) if found.name == options.format), None)
+    entries, tables = _find(path, stated, options, source)
+    if stated and not any(entry.format for entry in entries):
         raise ValueError(f"'{path}' holds no recording in the format {options.format!r}.")
     if not entries:
         folder = path if path.is_dir() else path.parent
@@ -44,12 +44,12 @@ def read_study(path: Path, options: Options) -> Source:
     return source
 
 
-def _find(path: Path, options: Options, source: Source) -> tuple[list[Entry], list[LabelFile]]:
+def _find(path: Path, stated: Format | None, options: Options, source: Source) -> tuple[list[Entry], list[LabelFile]]:
     """The files of steps, and the label tables."""
     root = path if path.is_dir() else path.parent
     if path.suffix.lower() == ".npy":
         raise ValueError(f"'{path}' is a single array. Give the folder that holds the streams and the label table.")
-    alone = [Entry(path, path.stem, format=layout.device_format(path, options))]
+    alone = [Entry(path, path.stem, format=stated or layout.device_format(path, options))]
     if path.stem in (options.streams or ()) and options.trained.streams != "columns":
         alone = [alone[0]._replace(recording=None, stream=path.stem)]
     if path.is_file() and not is_named_as_labels(path, root, options):

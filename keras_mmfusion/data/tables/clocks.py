@@ -78,9 +78,10 @@ def from_numbers(values: np.ndarray, unit: str | None, options: Options, place: 
     is_serial = 36526 < known.min() <= known.max() < 55000  # the years 2000 to 2050, in a spreadsheet's days
     if is_serial and unit == "days":
         return _local(np.round((values - _EXCEL_1970) * _DAY, 3), options, "spreadsheet dates")
-    if is_serial and unit is None and len(known) > 1:
+    if is_serial and unit is None:
         gap = usual_gap(np.sort(known[:5000]))
-        if gap < 9e-4 or np.isclose(gap * 1440, _USUAL_MINUTES, rtol=0.01).any():
+        is_fine = np.abs(known - np.round(known, 3)).max() > 1e-7
+        if is_fine or (len(known) > 2 and np.isclose(gap * 1440, _USUAL_MINUTES, rtol=0.01).any()):
             raise ValueError(
                 f"{place} has times such as {known[0]}, which may be a spreadsheet's dates. "
                 "Give time_unit='days' (--time-unit) if they are, or else their unit."

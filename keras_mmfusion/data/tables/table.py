@@ -58,6 +58,11 @@ class Table:
     def _line_of(self, row: int) -> str:
         return f"row {row + 1}"
 
+    @cached_property
+    def plain_numbers(self) -> np.ndarray | None:
+        """The whole table, if it is small and holds nothing but numbers. That needs no frame."""
+        return None
+
     def set_columns(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Takes the header, which may be empty, and the first rows of data."""
         ends = [max((i + 1 for i, cell in enumerate(row) if cell), default=0) for row in [names, *rows]]
@@ -114,6 +119,7 @@ class Table:
     def _with(self, frame: Any, first_row: int) -> Self:
         part = copy.copy(self)
         part.frame, part._first_row = frame, first_row
+        part.plain_numbers = None
         vars(part).pop("filled", None)
         return part
 
@@ -126,7 +132,7 @@ class Table:
         return self._with(pl.concat([self.frame, other.frame], how="vertical_relaxed"), self._first_row)
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self.frame if self.plain_numbers is None else self.plain_numbers)
 
     def __bool__(self) -> bool:
         return True
@@ -136,7 +142,7 @@ class Table:
         """The rows that hold anything."""
         import polars as pl
 
-        if any(column.dtype.is_numeric() and not column.null_count() for column in self.frame):
+        if self.plain_numbers is not None or any(x.dtype.is_numeric() and not x.null_count() for x in self.frame):
             return np.ones(len(self), bool)
         stripped = pl.all().cast(pl.String).str.strip_chars(_STRAY).fill_null("")
         return self.frame.select(pl.any_horizontal(stripped != "")).to_series().to_numpy()
@@ -176,6 +182,9 @@ class Table:
         """The columns as [rows, columns]. A missing value is NaN."""
         import polars as pl
 
+        if self.plain_numbers is not None:
+            index_of = {name: index for index, name in enumerate(self.names)}
+            return self.plain_numbers.take([index_of[name] for name in names], axis=1).astype(dtype)
         cells = self.frame[list(names)]
         values = cells.cast(pl.Float64, strict=False)
         if values.null_count().row(0) != cells.null_count().row(0):

@@ -7,14 +7,18 @@ import mmap
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from keras_mmfusion.data.limits import MAX_LINE_BYTES
 from keras_mmfusion.data.tables.table import HEAD_ROWS, Table, is_number
 
 PIECE_BYTES = 2**26
+_SMALL_BYTES = 2**22
 # In a smaller file every column is read as text, so that ids such as 1.10 stay as they are.
 _TYPED_FROM_BYTES = 2**18
 _PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d{0,12})([.,]\d+)?([eE][-+]?\d+)?)?")
@@ -77,6 +81,17 @@ class TextTable(Table):
         with self._lines() as lines:
             rows = self._records(islice(lines, self.header_line, None), self.header_line)
             return f"line {next(islice(rows, row, None), ('?',))[0]}"
+
+    @cached_property
+    def plain_numbers(self) -> np.ndarray | None:
+        """A study has thousands of such files, and Polars takes longer to start on one than NumPy to read it."""
+        if self.path.stat().st_size > _SMALL_BYTES or not self.head[self.names[0]]:
+            return None
+        delimiter = self.delimiter.strip(" ") or None
+        with suppress(ValueError), self._lines() as lines:
+            values = np.loadtxt(islice(lines, self.header_line, None), delimiter=delimiter, comments=None, ndmin=2)
+            return values if values.shape[1] == len(self.names) else None
+        return None
 
     def _frames(self) -> Iterator[Any]:
         size, line = self.path.stat().st_size, self.header_line
