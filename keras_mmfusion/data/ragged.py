@@ -15,8 +15,8 @@ _RELEASE_AFTER_BYTES = 2**24
 class Ragged:
     """Sample i is `values[starts[i] : starts[i] + lengths[i]]`. A missing stream has length 0.
 
-    `real` is None unless the stream has holes, which aligned data and files with no clock keep. `columns`, if set, picks and orders
-    the features, so that `values` can stay on disk.
+    `real` is None unless the stream has holes, as aligned data and files with no clock may. `columns`, if set,
+    picks and orders the features, so that `values` can stay on disk.
     """
 
     values: np.ndarray

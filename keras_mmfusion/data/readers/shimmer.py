@@ -20,7 +20,7 @@ def read_shimmer(path: Path, name: str, tables: StepTables) -> Recording:
     table = open_table(path, tables.options)
     device = next((found[1] for column in table.names if (found := re.match("(?i)(.+_)Timestamp", column))), "")
     # Without the device's name, a model reads the files of another device too.
-    table.rename([column.removeprefix(device) for column in table.names])
+    table.rename([re.sub(f"(?i)^{re.escape(device)}", "", column) for column in table.names])
     streams = defaultdict(list)
     for column in table.names:
         if not re.match("(?i)battery|.*status|event|.*_range_", column):

@@ -45,7 +45,9 @@ class TextTable(Table):
             raise ValueError(f"'{self.path}' is empty.")
         stated = re.fullmatch(r'\ufeff?"?sep=(.)"?[,;\t]*\r?\n?', lines[0])
         # Of the separators that fit equally well, the comma comes last: it may be a decimal mark.
-        self.delimiter = stated[1] if stated else max("\t;,| ", key=lambda delimiter: _evenness(lines, delimiter))
+        self.delimiter = max(
+            (stated[1] if stated else "") + "\t;,| ", key=lambda delimiter: _evenness(lines, delimiter)
+        )
         self.commas_are_decimal = self.delimiter == ";"
         skipped = self._start.index(lines[0]) + 1 if stated else 0
         self.find_header(list(self._records(self._start[skipped:], skipped)))
