@@ -245,6 +245,12 @@ def test_an_id_divides_a_log_while_time_runs_on(tmp_path):
     assert len(joined(data, "ids")) == 12
 
 
+def test_people_whose_rows_alternate_in_one_log(tmp_path):
+    logs = pd.concat(log(n, user=f"u{n}") for n in range(4))
+    mixed, _ = one_log(tmp_path, logs.sort_values("time", kind="stable"))
+    assert mixed.fingerprint() == one_log(tmp_path, logs)[0].fingerprint()
+
+
 def test_streams_are_not_named_after_a_file(tmp_path):
     frame = pd.DataFrame({"time": ROWS / 10, "acc_x": normal(240), "skin_t": normal(240, seed=1), "label": CLASS})
     assert list(load(save(tmp_path, {"ann.csv": frame, "bo.csv": frame}))[0].spec.streams) == ["acc", "skin"]

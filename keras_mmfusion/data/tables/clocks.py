@@ -102,7 +102,7 @@ def _of_day(cells: Any) -> np.ndarray:
     """With two parts only, a time with a fraction is minutes and seconds, and one without is hours and minutes."""
     import polars as pl
 
-    parsed = cells.str.to_time("%H:%M:%S%.f", strict=False)
+    parsed = cells.str.to_time("%H:%M:%S%.f", strict=False, cache=False)
     if parsed.null_count() == cells.null_count():
         return parsed.cast(pl.Int64).to_numpy() / 1e9
     import pandas as pd
@@ -138,8 +138,9 @@ def _parse(cells: Any, day_first: bool) -> np.ndarray:
     import polars as pl
 
     first = cells.drop_nulls().first()
-    if re.match(r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)?$", first):
-        parsed = cells.str.to_datetime(strict=False, time_unit="us")
+    if iso := re.fullmatch(r"\d{4}([-/])\d\d\1\d\d([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z|[-+]\d\d:\d\d)?", first):
+        format = f"%Y{iso[1]}%m{iso[1]}%d{iso[2]}%H:%M:%S%.f{'%#z' if iso[3] else ''}"
+        parsed = cells.str.to_datetime(format, strict=False, time_unit="us", cache=False)
         if parsed.null_count() == cells.null_count():
             return parsed.cast(pl.Int64).to_numpy() / 1e6
     import pandas as pd
@@ -148,9 +149,9 @@ def _parse(cells: Any, day_first: bool) -> np.ndarray:
     seconds = np.full(len(texts), np.nan)
     with warnings.catch_warnings(action="ignore"):
         # The first date's format is quick, and each date that it does not fit is then parsed alone.
-        for format in (None, "mixed"):
+        for how in (None, "mixed"):
             rest = np.isnan(seconds)
-            dates = pd.to_datetime(texts[rest], format=format, dayfirst=day_first, utc=True, errors="coerce")
+            dates = pd.to_datetime(texts[rest], format=how, dayfirst=day_first, utc=True, errors="coerce")
             seconds[rest] = (dates - pd.Timestamp(0, tz="UTC")).total_seconds()
     return seconds
 

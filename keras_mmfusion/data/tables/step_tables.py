@@ -223,26 +223,31 @@ class StepTables:
         if not keys or not table.filled.any():
             yield {}, rows
             return
-        numbers = np.flatnonzero(table.filled)
-        combined = np.zeros(len(numbers), "int64")
+        # The work is done on stretches of rows with the same cells, which are few.
+        changes = np.any(
+            [own[1:] != own[:-1] for own in (table.filled, *(codes for codes, _ in keys.values()))], axis=0
+        )
+        edges = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(table)]])
+        firsts, stops = (own[table.filled[edges[:-1]]] for own in (edges[:-1], edges[1:]))
         for name, (codes, cells) in list(keys.items()):
-            own = codes[numbers]
+            own = codes[firsts]
             if divide and "" in cells and (blank := own == cells.index("")).any():
-                raise ValueError(f"There is no value in {table.place(numbers[blank.argmax()], name)}.")
-            if divide or (own == own[0]).all():
-                combined = combined * len(cells) + own
-            elif fold(name) in ("name", "file") or roles[name] == "recording":
-                raise ValueError(
-                    f"'{table.path}' should hold one sample, but holds {brief(cells)}. Was it appended to?"
-                )
-            else:
+                raise ValueError(f"There is no value in {table.place(firsts[blank.argmax()], name)}.")
+            if not divide and (own != own[0]).any():
+                if fold(name) in ("name", "file") or roles[name] == "recording":
+                    raise ValueError(
+                        f"'{table.path}' should hold one sample, but holds {brief(cells)}. Was it appended to?"
+                    )
                 del keys[name]
-        order = np.argsort(combined, kind="stable")
-        parts = np.split(numbers[order], np.flatnonzero(np.diff(combined[order])) + 1)
-        for part in sorted(parts, key=lambda part: part[0]):
-            facts = {name: cells[codes[part[0]]].strip("'") for name, (codes, cells) in keys.items()}
-            in_one_piece = part[-1] - part[0] + 1 == len(part)
-            yield facts, rows if len(parts) == 1 else slice(part[0], part[-1] + 1) if in_one_piece else part
+        parts = defaultdict(list)
+        for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
+            parts[tuple(cells[codes[first]].strip("'") for codes, cells in keys.values())].append((first, stop))
+        for key, stretches in parts.items():
+            facts = dict(zip(keys, key, strict=True))
+            if len(parts) == 1 or len(stretches) == 1:
+                yield facts, rows if len(parts) == 1 else slice(*stretches[0])
+            else:
+                yield facts, np.concatenate([np.arange(*stretch) for stretch in stretches])
 
     def _person(self, cell: str) -> str:
         """As first spelled: "Ann" and "ann" are one person."""

@@ -100,10 +100,10 @@ class TextTable(Table):
         start = sum(len(text.encode()) for text in self._start[: self.header_line])
         with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
             while start < size:
-                stop = whole.find(b"\n", start + PIECE_BYTES) + 1 or size
+                stop = size if size <= 2 * PIECE_BYTES else whole.find(b"\n", start + PIECE_BYTES) + 1 or size
                 while stop < size and whole[start:stop].count(b'"') % 2:  # a quoted cell goes on in the next line
                     stop = whole.find(b"\n", whole.find(b'"', stop)) + 1 or size
-                if stop - start > PIECE_BYTES + MAX_LINE_BYTES:
+                if stop - start > 2 * PIECE_BYTES + MAX_LINE_BYTES:
                     raise ValueError(f"'{self.path}' has an unclosed quote, or too long a line, after line {line}.")
                 frame = self._regular(whole, start, stop)
                 yield self._irregular(whole[start:stop], line) if frame is None else frame
@@ -126,7 +126,7 @@ class TextTable(Table):
         numeric = [name for name in plain if any(self.head[name])]
         commas = self.commas_are_decimal and any("," in cell for name in numeric for cell in self.head[name])
         options: dict[str, Any] = {"has_header": False, "separator": self.delimiter, "decimal_comma": commas}
-        if large and len(whole) <= PIECE_BYTES:  # Polars maps the file itself, which saves a copy
+        if large and len(whole) <= 2 * PIECE_BYTES:  # Polars maps the file itself, which saves a copy
             options |= {"source": self.path.resolve(), "skip_lines": self.header_line, "glob": False}
         else:
             options["source"] = whole[start:stop]
