@@ -1,7 +1,7 @@
 """What a model remembers of its data: the reading, and salted hashes of the samples and groups that it saw."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from keras_mmfusion.data.split import Split, fingerprint
 from keras_mmfusion.data.splitting import hashes
 
 Record = Mapping[str, Any]
+_PASSAGE_STEPS = 8
 
 
 def remembered(provenance: Record | None, split: Split, has_past: bool) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def remembered(provenance: Record | None, split: Split, has_past: bool) -> dict[
         provenance or {"salt": f"{int(split.content_keys.sum()) >> 16:x}", "complete": not has_past}
     )
     role = "valid" if split.name == "valid" else "train"
-    marks = np.union1d(_known(record, role), _marks(split, record["salt"]))
+    marks = np.union1d(_known(record, role), _kept_marks(split, record["salt"]))
     record[role] = base64.b64encode(marks.astype("<u8").tobytes()).decode()
     if Reading.of(split.spec).timed or not record.get("reading"):
         record["reading"] = split.spec.reading
@@ -38,14 +39,22 @@ def seen(provenance: Record | None, training_record: Record | None, split: Split
         return none
     trained = _known(provenance, "train")
     known = trained if split.name == "valid" else np.union1d(trained, _known(provenance, "valid"))
-    found = np.isin(_marks(split, provenance["salt"]), known).any(axis=0)
+    found = np.asarray(np.isin(_marks(split, provenance["salt"]), known).any(axis=0))
+    for row, _, passages in _passages(split, provenance["salt"]) if len(known) else ():
+        found[row] |= (known.take(np.searchsorted(known, passages), mode="clip") == passages).any()
+    # The stub at a recording's end is too short to be known by itself.
+    recordings = np.char.rpartition(split.ids.astype(str), "@")[:, 0]
+    steps = np.max([stream.lengths for stream in split.streams.values()], axis=0)
+    found |= (
+        (recordings != "") & (steps < min(steps.max(), 2 * _PASSAGE_STEPS)) & np.isin(recordings, recordings[found])
+    )
     # Twins and shared people within the very dataset that it trained on are that dataset's own design.
     others = split.fitted_on[: 1 if split.name == "valid" else 2]
     if found.any() and others and not any(np.isin(split.ids, part.ids).any() for part in others):
-        own = np.concatenate([_marks(part, provenance["salt"]).ravel() for part in others])
+        own = np.concatenate([_kept_marks(part, provenance["salt"]) for part in others])
         if np.isin(known, own).all():
             return none
-    return np.asarray(found)
+    return found
 
 
 def _check_same_draw(data_hash: str, split: Split) -> None:
@@ -59,6 +68,28 @@ def _check_same_draw(data_hash: str, split: Split) -> None:
 
 def _known(record: Record, role: str) -> np.ndarray:
     return np.frombuffer(base64.b64decode(record.get(role, "")), "<u8")
+
+
+def _kept_marks(split: Split, salt: str) -> np.ndarray:
+    """With each sample's first, middle and last passage, since a window that overlaps it holds one of them."""
+    kept = [_marks(split, salt).ravel()]
+    for _, steps, passages in _passages(split, salt):
+        for first in (0, len(passages) // 2, len(passages) - 1):
+            # A level or a ramp recurs in other recordings.
+            if len(set(np.diff(steps[first : first + len(steps) - len(passages) + 1], axis=0).round(5).flat[:64])) > 5:
+                kept.append(passages[first, None].copy())
+    return np.concatenate(kept)
+
+
+def _passages(split: Split, salt: str) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each stream of each timed sample: its row, its steps, and a hash of every short run of them."""
+    for stream in split.streams.values() if Reading.of(split.spec).timed else ():
+        across, along = np.split(hashes(range(stream.width + _PASSAGE_STEPS), salt) | np.uint64(1), [stream.width])
+        for row, steps in enumerate(stream.real_steps()):
+            run = _PASSAGE_STEPS if len(steps) >= 2 * _PASSAGE_STEPS else _PASSAGE_STEPS // 2
+            if len(steps) >= run:
+                bits = np.ascontiguousarray(steps, "float32").view("uint32")
+                yield row, steps, np.correlate(bits @ across, along[:run])
 
 
 def _marks(split: Split, salt: str) -> np.ndarray:
