@@ -73,10 +73,8 @@ def from_arrays(
         )
         inputs, masks = ({name: paired[f"{kind} {name!r}"] for name in own} for kind, own in kinds.items())
         labels, split, groups, ids, text = (paired[name] for name in described)
-        given, inputs = (
-            inputs,
-            _prepared(inputs, channels_first, Options(roles=roles), extractors or (), notes, reading),
-        )
+        given = inputs
+        inputs = _prepared(given, channels_first, Options(roles=roles), extractors or (), notes, reading)
         groups = stated_in_frames("group", given, reading) if groups is None else groups
         split = stated_in_frames("split", given, reading) if split is None else split
     inputs, feature_names = join_by_name(inputs, {})
@@ -135,13 +133,12 @@ def _prepared(
     for name, samples in inputs.items():
         samples = list(samples) if hasattr(samples, "reindex") and samples.ndim == 1 else samples
         shape: Any = getattr(samples, "shape", ())
+        looks_swapped = len(shape) == 3 and max(10 * shape[1], 50) <= shape[2]
         if name in swapped:
             samples = steps_first(samples)
         elif isinstance(samples, list | tuple) and any(hasattr(sample, "columns") for sample in samples):
             samples, reading.columns[f"columns of {name}"] = input_columns(name, samples, options, notes)
-        elif (
-            channels_first is None and name not in extracted and len(shape) == 3 and max(10 * shape[1], 50) <= shape[2]
-        ):
+        elif looks_swapped and channels_first is None and name not in extracted:
             notes.say(
                 f"Stream {name!r} is read as {shape[1]} steps of {shape[2]} features. If it is [samples, channels, "
                 "steps], as in aeon and sktime, pass channels_first=True. False says that it is not."

@@ -52,17 +52,12 @@ def input_columns(
     if not len(longest) or not all(isinstance(name, str) for name in longest.columns) or len(set(names)) < len(names):
         return list(frames), {}
     arrays = {name: np.asarray(longest[name]) for name in names}
-    cells = {
-        n: x if x.dtype.kind in "biuf" else ["" if is_blank(cell) else str(cell) for cell in x]
-        for n, x in arrays.items()
-    }
-    roles = decide(FrameTable(Path(f"stream {stream}"), np.inf, pl.DataFrame(cells)), options, notes, is_log=False)
+    texts = {n: ["" if is_blank(c) else str(c) for c in x] for n, x in arrays.items() if x.dtype.kind not in "biuf"}
+    roles = decide(FrameTable(Path(f"stream {stream}"), np.inf, pl.DataFrame(arrays | texts)), options, notes, False)
     if not (features := having(roles, "feature")):
         raise ValueError(f"The columns {names} of stream {stream!r} only describe its rows. `roles` overrules.")
     if others := [name for name in names if name not in features]:
         notes.say(f"The columns {others} of stream {stream!r} are not inputs. `roles` overrules.")
     kept = [x[[n for n in x.columns if n not in others]] if others and hasattr(x, "columns") else x for x in frames]
-    return kept, {
-        name: {"feature": f"stream {stream}", "group": "group", "split": "split"}.get(roles[name], "unused")
-        for name in names
-    }
+    meanings = {"feature": f"stream {stream}", "group": "group", "split": "split"}
+    return kept, {name: meanings.get(roles[name], "unused") for name in names}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_mmfusion.data.names import say_which
 from keras_mmfusion.data.source import Findings
 from keras_mmfusion.data.tables import headings
 
@@ -16,8 +17,7 @@ class SteadyColumns:
 
     def __init__(self, names: Sequence[str], trusted: Sequence[str]) -> None:
         self.names = names
-        suspects = [name not in trusted and not headings.is_channel(name, names) for name in names[:_MOST_COLUMNS]]
-        self.steady = np.flatnonzero(suspects)
+        self.steady = np.flatnonzero([name not in trusted for name in names[:_MOST_COLUMNS]])
         self.inside, self.at_edges = np.zeros((2, len(names)), "int64")
         self.steps = 0
         self.levels: dict[int, list[float]] = {column: [] for column in self.steady.tolist()}
@@ -52,28 +52,32 @@ class SteadyColumns:
             if len(distinct) < 2:
                 continue
             whole, exact = not (distinct % 1).any(), not self.inside[column]
-            enough = count >= (2 if exact else 3) * len(classes) or (exact and whole and self.steps >= 8 * count)
+            is_code = whole and self.steps >= 8 * count and self.inside[column] <= 2 * count
+            enough = count >= (2 if exact or is_code else 3) * len(classes) or (exact and is_code)
             numbering = long and whole and len(distinct) > len(classes)
             tells, told = _told(of_level, of_class), _told(of_class, of_level)
             same = enough and count > 3 - 2 * long and min(tells, told) >= 0.9
-            # It may also be coarser or finer than the label, which takes more segments to be sure of.
-            same |= exact and count >= 3 * max(len(classes), len(distinct)) and max(tells, told) == 1 and not numbering
-            if exact and labels.dtype.kind in "iuf" and len(classes) > 4:
-                same |= abs(np.corrcoef(levels, labels)[0, 1]) > 0.9999
-            advice = f"Say what it is: roles={{{name!r}: ROLE}} (--role), with"
+            if is_channel := headings.is_channel(name, self.names):
+                # A sensor may tell the classes apart, but not by one whole number for each.
+                same &= exact and is_code and count >= 2 * len(classes)
+            elif exact:
+                # It may also be coarser or finer than the label. That shows in many segments, or at their edges.
+                same |= count >= 3 * max(len(classes), len(distinct)) and max(tells, told) == 1 and not numbering
+                same |= is_code and told == 1 and self.at_edges[column] > 1
+                if labels.dtype.kind in "iuf" and len(classes) > 4:
+                    same |= abs(np.corrcoef(levels, labels)[0, 1]) > 0.9999
             if same and len(classes) > 1:
                 raise ValueError(
                     f"The column {name!r} of stream {stream!r} is the label in other words, so a model would only "
-                    f"copy it. {advice} 'unused', or 'feature' if it is a reading."
+                    "copy it. " + say_which(name, "unused", "feature")
                 )
-            if long and whole and self.inside[column] <= self.at_edges[column] and not headings.is_measure(name):
+            is_reading = is_channel or headings.is_measure(name)
+            if long and whole and self.inside[column] <= self.at_edges[column] and not is_reading:
                 found = f"The column {name!r} has one whole number for each stretch of rows, {len(distinct)} in all"
+                advice = say_which(name, "group", "recording", "unused", "feature")
                 if len(distinct) > 2:
-                    raise ValueError(
-                        f"{found}, so it may number people or trials. {advice} 'group', 'recording', 'unused' or "
-                        "'feature'."
-                    )
-                notes.say(f"{found}. It is read as a feature. {advice} 'group' or 'unused' if it is not one.")
+                    raise ValueError(f"{found}, so it may number people or trials. {advice}")
+                notes.say(f"{found}. It is read as a feature. {advice}")
 
 
 def _told(given: np.ndarray, wanted: np.ndarray) -> float:

@@ -130,11 +130,8 @@ def _naming(path: PathLike | None) -> Iterator[None]:
 
 
 def _check_options(options: Options, format: str, takes: Iterable[str]) -> None:
-    if idle := [
-        name
-        for name in _FORMAT_OPTIONS
-        if getattr(options, name) is not None and name not in takes and not options.is_inherited(name)
-    ]:
+    given = [name for name in _FORMAT_OPTIONS if getattr(options, name) is not None]
+    if idle := [name for name in given if name not in takes and not options.is_inherited(name)]:
         raise ValueError(f"`{idle[0]}` does not apply to this format: {format}.")
 
 
@@ -171,11 +168,8 @@ def _apply(found: SampleSet, options: Options, pick_labels: bool, usual_label: i
 def _pick_labels(found: SampleSet, options: Options, usual: int | None) -> None:
     width = np.size(found.labels[0])
     if width == 1 or found.task == "sequence_regression":
-        if (
-            options.label is not None
-            and not options.is_inherited("label")
-            and options.label_columns != list(found.class_names or ())
-        ):
+        is_stated = options.label is not None and not options.is_inherited("label")
+        if is_stated and options.label_columns != list(found.class_names or ()):
             raise ValueError(f"`label` has no columns to choose from in this format: {found.reading.format}.")
         return
     names = found.class_names or found.label_names
@@ -202,10 +196,9 @@ def _stated_split(found: SampleSet, options: Options) -> np.ndarray:
         return np.full(len(found.ids), options.split)
     loose = {id_key(member): name for member, name in split_of.items()}
     recordings = found.spans.recordings if found.spans else None
+    keys = [own for own in (found.ids, recordings, found.groups, found.origins) if own is not None]
     split = []
-    for names in zip(
-        *(keys for keys in (found.ids, recordings, found.groups, found.origins) if keys is not None), strict=True
-    ):
+    for names in zip(*keys, strict=True):
         listed = [split_of.get(str(name)) for name in names] + [loose.get(id_key(str(name))) for name in names]
         if not any(listed):
             raise ValueError(f"`split` lists neither sample '{names[0]}' nor its recording or group.")

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,20 @@ def brief(names: Sequence[Any], most: int = 8) -> str:
     """A list for a message."""
     shown = ", ".join(repr(str(name)) for name in names[:most])
     return f"[{shown}{f', and {len(names) - most} more' if len(names) > most else ''}]"
+
+
+def say_which(name: str, *roles: str) -> str:
+    choices = f"{', '.join(map(repr, roles[:-1]))} or {roles[-1]!r}"
+    return f"Say what it is: roles={{{name!r}: ROLE}} (--role), with {choices}."
+
+
+def matching(patterns: Sequence[str], candidates: Sequence[str], names: Sequence[str], owner: str) -> list[str]:
+    """The candidates that patterns with `*` match, and the names that the others spell."""
+    chosen = []
+    for pattern in patterns:
+        matches = [name for name in candidates if "*" in pattern and fnmatchcase(name, pattern.replace("[", "[[]"))]
+        chosen += matches or [names[positions([pattern], names, owner)[0]]]
+    return list(dict.fromkeys(chosen))
 
 
 def positions(wanted: Sequence[str], found: Sequence[str], owner: str) -> np.ndarray:

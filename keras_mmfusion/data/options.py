@@ -118,6 +118,10 @@ class Options:
     def memory_cap(self) -> float:
         return limits.memory_cap(self.max_memory)
 
+    @property
+    def column_patterns(self) -> dict[str, Sequence[str]]:
+        return {name: [own] if isinstance(own, str) else own for name, own in (self.columns or {}).items()}
+
     def wants(self, stream: str) -> bool:
         return self.streams is None or stream in (*self.streams, self.align_to)
 
@@ -154,10 +158,5 @@ def make_options(given: Mapping[str, Any]) -> Options:
             raise ValueError(
                 f"The model was trained with {name}={bound[name]!r}, not {given[name]!r}. Leave the option out."
             )
-    usual: dict[str, Any] = {
-        "task": like.task,
-        "aligned": like.aligned,
-        "streams": list(like.streams),
-        **trained.options,
-    }
+    usual = {"task": like.task, "aligned": like.aligned, "streams": list(like.streams)} | trained.options
     return Options(**{**usual, **given, "like": like})

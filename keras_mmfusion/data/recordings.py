@@ -30,11 +30,7 @@ def cut(
 ) -> Iterator[Cut]:
     """The samples of one recording. A segment with no data is an error if `strict`, and is otherwise counted."""
     recording, notes = segments[0].recording, source.notes
-    streams = {
-        name: _at_trained_rate(name, stream, recording, options, source)
-        for name, stream in streams.items()
-        if len(stream.values)
-    }
+    streams = {k: _at_trained_rate(k, raw, recording, options, source) for k, raw in streams.items() if len(raw.values)}
     has_clock = any(stream.times is not None for stream in streams.values())
     source.reading.timed |= has_clock
     asked = [name for name in ("window", "align_to") if getattr(options, name)]
@@ -83,7 +79,10 @@ def _numeric(streams: Mapping[str, RawStream]) -> dict[str, RawStream]:
 
 
 def _at_trained_rate(name: str, stream: RawStream, recording: Any, options: Options, source: Source) -> RawStream:
-    if stream.times is None and (stated := options.for_stream("rate", name)):
+    stated = options.for_stream("rate", name)
+    if stream.times is None and not stated and options.window and (stated := options.trained.rates.get(name)):
+        source.notes.say(f"Stream {name!r} has no times, so it is taken to have the model's {stated:.3g} Hz.")
+    if stream.times is None and stated:
         stream = stream._replace(times=np.arange(len(stream.values)) / stated, clock="seconds")
     if stream.clock is None or stream.times is None or np.shape(stream.times) != (len(stream.values),):
         return stream
@@ -150,7 +149,7 @@ def _check_clocks(lines: _Lines, labels_clock: str | None, recording: Any) -> No
     long = [line for line in lines.values() if line.stream.clock and len(line.starts) > 2]
     for a, b in ((a, b) for a in long for b in long):
         ratio = (a.ends[-1] - a.starts[0]) / (b.ends[-1] - b.starts[0])
-        other_unit = ratio > _OTHER_UNIT and "unknown" in (a.stream.clock, b.stream.clock)
+        other_unit = (ratio > _OTHER_UNIT or 57 < ratio < 63) and "unknown" in (a.stream.clock, b.stream.clock)
         if other_unit or a.starts[0] - b.ends[-1] > 10 * _DAY:
             raise ValueError(
                 f"In recording '{recording}', stream {a.name!r} runs from {a.starts[0]:.10g} to {a.ends[-1]:.10g}, "

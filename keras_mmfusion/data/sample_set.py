@@ -59,11 +59,8 @@ class SampleSet:
 
     def encoded(self) -> tuple[Spec, np.ndarray]:
         """The spec, and the labels as a split holds them."""
-        names = (
-            None
-            if self.class_names is None
-            else tuple(_distinct("class name", np.array(self.class_names, str)).tolist())
-        )
+        stated = self.class_names
+        names = None if stated is None else tuple(_distinct("class name", np.array(stated, str)).tolist())
         if self.labels is None:
             encoded, names = Labels(np.zeros((len(self.ids), 0), "float32"), "regression", 1), None
         elif self.task == "sequence_regression":

@@ -67,6 +67,13 @@ class Segment(NamedTuple):
     clock: str | None = None
 
 
+def until_next(recording: str, starts: Sequence[float], labels: Sequence[str], end: float) -> list[Segment]:
+    """Annotations that have only a moment last until the next, or until the recording's end."""
+    marks = sorted(zip(starts, labels, strict=True), key=lambda mark: mark[0])
+    spans = zip(marks, [*(start for start, _ in marks[1:]), end], strict=False)
+    return [Segment(recording, start, stop, label) for (start, label), stop in spans if start < min(stop, end)]
+
+
 class Recording(NamedTuple):
     """Streams on one clock, with the labelled segments that their own files give."""
 

@@ -11,7 +11,7 @@ from keras_mmfusion.data.names import as_text
 from keras_mmfusion.data.ragged import Ragged
 
 SPLITS = ("train", "valid", "test")
-_SYNONYMS = {"training": "train", "val": "valid", "validation": "valid", "dev": "valid", "testing": "test"}
+_SYNONYMS = {"training": "train", "testing": "test"} | dict.fromkeys(("val", "validation", "dev", "devel"), "valid")
 _HELD_OUT = 0.15
 
 

@@ -69,9 +69,8 @@ def join_by_name(inputs: Any, known: Mapping[str, tuple[str, ...]]) -> tuple[Any
                 found, owner = tuple(map(str, frame.columns)), f"Sample {row} of stream {name!r}"
                 wanted = names.setdefault(name, found)
                 # A frame made from a bare array has numbers for names. One of another width is refused later.
-                if found not in (wanted, tuple(map(str, range(len(found))))) and (
-                    name in known or len(found) == len(wanted)
-                ):
+                numbered = found == tuple(map(str, range(len(found))))
+                if found != wanted and not numbered and (name in known or len(found) == len(wanted)):
                     ordered[row] = frame.iloc[:, positions(wanted, found, owner)]
         if names[name] == tuple(map(str, range(len(names[name])))):
             del names[name]
@@ -135,7 +134,7 @@ def _flatten(name: str, value: Any, width: int | None) -> Ragged:
         if sample.shape[1:] != (width,):
             raise ValueError(
                 f"Sample {row} of stream {name!r} must have shape [steps, {width or 'features'}], "
-                f"but has {sample.shape}."
+                f"but has {sample.shape}. If samples are [features, steps], `from_arrays` takes channels_first=True."
             )
         samples.append(sample)
         lengths[row] = len(sample)

@@ -160,6 +160,7 @@ def test_uea(tmp_path):
     header = "# About\n@problemName P\n@timeStamps false\n@univariate false\n@classLabel true up down\n@data\n"
     lines = [f"{n},2,?,4:5,6,?,8:{['up', 'down'][n % 2]}\n" for n in range(24)]
     save(tmp_path, {"P_TRAIN.ts": header + "".join(lines[:20]), "P_TEST.ts": header + "".join(lines[20:])})
+    assert load(tmp_path)[0].spec.feature_names == {"first": ("dim_0",), "second": ("dim_1",)}
     data, _ = load(tmp_path, columns={"a": ["dim_0"], "b": ["dim_1"]})
     assert (len(data.train), len(data.valid), data.test.labels.tolist()) == (18, 2, [1, 0, 1, 0])
     assert next(data.test.streams["a"].real_steps()).ravel().tolist() == [20, 2, 4]

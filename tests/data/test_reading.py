@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import keras_mmfusion as mmf
 from keras_mmfusion.data.tables import text_table
 from tests.data.layouts import SPLITS, joined, load, same, samples
-from tests.helpers import normal
+from tests.helpers import normal, small
 
 pytestmark = [pytest.mark.one_backend, pytest.mark.filterwarnings("ignore::UserWarning")]
 ROWS = np.arange(240)
@@ -53,6 +53,8 @@ def one_log(folder, frame, **options):
         {"n": ROWS},
         {"k": 1_700_000_000 + ROWS // 10},
         {"when": pd.date_range("2024-01-01", periods=240, freq="100ms")},
+        {"left": 24 - ROWS / 10},
+        {"arrival": 1.7e12 + 100 * ROWS + ROWS * 7 % 3 * 170},
         {"time": None, "timestamps": ROWS / 10},
         {"time": None, "unix_time": 1_700_000_000_000 + 100 * ROWS},
         {"time": None, "tiempo": ROWS / 10},
@@ -73,6 +75,7 @@ def test_clocks_and_the_label_in_other_words_are_not_inputs(columns, tmp_path):
         ({"met": 1.3 + 2.2 * CLASS}, "'met'.*label in other words"),
         ({"state": np.roll(CLASS, 1)}, "'state'.*label in other words"),
         ({"y": CLASS}, "'y'.*label in other words"),
+        ({"gesture_x": 3 * CLASS}, "'gesture_x'.*label in other words"),
         ({"progress": ROWS / 239}, "'progress'.*as steadily as a clock"),
         ({"who": ROWS // 40}, "'who'.*may number people"),
         ({"who": np.array(list("abcdef"))[ROWS // 40]}, "'who'.*may be people"),
@@ -90,6 +93,8 @@ def test_an_unclear_column_is_refused_until_it_has_a_role(columns, message, tmp_
         {"temp": 20 + ROWS / 10},
         {"probe": 20 + ROWS / 77},
         {"probe": 20 + ROWS // 33},
+        {"kelvin": 300 + ROWS / 77},
+        {"contact": (normal(240) + CLASS > 0.5) * 1},
         {"probe": np.cumsum(np.abs(normal(240)))},
         {"t": 30 + ROWS / 77},
         {name: normal(240, seed=seed) for seed, name in enumerate(["onset", "offset", "end", "segment", "t"])},
@@ -98,6 +103,22 @@ def test_an_unclear_column_is_refused_until_it_has_a_role(columns, message, tmp_
 def test_rising_signals_and_everyday_names_are_features(columns, tmp_path):
     data, _ = one_log(tmp_path, log(**columns))
     assert set(columns) < {name for own in data.spec.feature_names.values() for name in own}
+
+
+@pytest.mark.parametrize("code", [ROWS // 40 % 3 == 1, np.roll(ROWS // 40 % 3, 3), ROWS // 20 % 6])
+def test_a_coarser_later_or_finer_code_for_the_label_shows_in_six_stretches(code, tmp_path):
+    with pytest.raises(ValueError, match=r"'cue'.*label in other words"):
+        one_log(tmp_path, log(label=ROWS // 40 % 3, cue=code * 1))
+
+
+def test_the_only_steady_column_may_be_a_clock_from_any_start(tmp_path):
+    with pytest.raises(ValueError, match=r"'zeit'.*as steadily as a clock"):
+        one_log(tmp_path, log(time=None, zeit=ROWS / 10 + 3))
+
+
+def test_one_of_several_numbered_channels_may_be_a_clock(tmp_path):
+    data, _ = one_log(tmp_path, log(time=None, ch0=ROWS / 10, ch1=normal(240), ch2=normal(240, seed=1)), window=1)
+    assert (data.spec.feature_names["ch"], data.reading.rates["ch"]) == (("ch1", "ch2"), 10)
 
 
 def clips(folder, **columns):
@@ -120,6 +141,30 @@ def test_splits_are_found_by_their_values_and_other_sorting_columns_are_refused(
     assert len(set(load(tmp_path, roles={"proband": "group"})[0].train.groups)) == 4
     with pytest.raises(ValueError, match=r"`roles` names \['probnad'\]"):
         load(clips(tmp_path), roles={"probnad": "group"})
+
+
+@pytest.mark.parametrize("people", [{}, {"subject": np.arange(24) // 4}])
+def test_a_column_that_holds_some_samples_out_is_not_ignored(people, tmp_path):
+    with pytest.raises(ValueError, match=r"'usage'.*sorts the samples"):
+        load(clips(tmp_path, usage=["train"] * 20 + ["holdout"] * 4, **people))
+
+
+@pytest.mark.parametrize("layout", ["p{0}/{1}/t{2}.csv", "{1}/subject{0}_trial{2}.csv"])
+def test_a_person_in_the_path_stays_on_one_side(layout, tmp_path):
+    names = [layout.format(person, kind, trial) for person in range(4) for kind in ("sit", "walk") for trial in (1, 2)]
+    data, _ = load(save(tmp_path, {name: log(seed, label=None)[:9] for seed, name in enumerate(names)}))
+    assert (data.spec.class_names, [len(set(data[name].groups)) for name in SPLITS]) == (("sit", "walk"), [2, 1, 1])
+
+
+def test_a_seen_log_is_known_on_a_new_grid_of_windows(tmp_path):
+    model = small("mfn", one_log(tmp_path, log(), window=1, split="train")[0])
+    shortened = one_log(tmp_path, log(label=np.array(["walk", "sit"])[ROWS // 120])[3:123], window=1, split="test")[0]
+    with pytest.raises(ValueError, match="on 12 of these 12 samples"):
+        mmf.evaluate(model, shortened.test)
+    other, _ = one_log(tmp_path, log(seed=1), window=1, split="test")
+    assert "seen" not in mmf.evaluate(model, other.test, include_seen=True)
+    without_clock = save(tmp_path, {"new.csv": log(time=None, label=None)}) / "new.csv"
+    assert mmf.predict(model, without_clock).shape == (24, 2)
 
 
 def test_text_that_sorts_the_files_is_refused(tmp_path):
@@ -176,6 +221,8 @@ STAMPS = START + pd.to_timedelta(ROWS * 100, "ms")
         for form in (
             "%H:%M:%S.%f",
             "%H:%M:%S",
+            "%H:%M:%S:%f",
+            "%Y%m%d_%H%M%S",
             "%I:%M:%S.%f %p",
             "%Y/%m/%d %H:%M:%S",
             "%d %b %Y %H:%M:%S.%f",
@@ -185,8 +232,9 @@ STAMPS = START + pd.to_timedelta(ROWS * 100, "ms")
         )
     ]
     + [{"time": 1_700_000_000 + ROWS // 10}, {"time": 1_700_000_000 * 10**9 + ROWS * 10**8}]
+    + [{"time": None, "hour": STAMPS.hour, "minute": STAMPS.minute, "second": STAMPS.second}]
     + [{"date": STAMPS.strftime("%d/%m/%Y"), "time": STAMPS.strftime("%H:%M:%S.%f")}],
-    ids=lambda columns: str(columns["time"][0]),
+    ids=lambda columns: str(list(columns.values())[-1][0]),
 )
 def test_clocks_of_every_kind_give_the_same_windows(columns, tmp_path):
     expected, _ = one_log(tmp_path, log(), window=1, split="test")
@@ -199,6 +247,7 @@ def test_clocks_of_every_kind_give_the_same_windows(columns, tmp_path):
     ("times", "message", "option"),
     [
         ((STAMPS - pd.Timedelta(days=20)).strftime("%d/%m/%Y %H:%M:%S"), "day or the month", {"day_first": True}),
+        (739000.5 + ROWS / 864000, "MATLAB's", {"time_unit": "days"}),
         (45000.5 + ROWS / 864000, "spreadsheet's dates", {"time_unit": "days"}),
     ],
 )

@@ -34,11 +34,8 @@ class ArffTable(TextTable):
         pattern = re.compile(r"""\s*@attribute\s+(?:'(.*?)'|"(.*?)"|(\S+))\s*(\w*)""", re.IGNORECASE)
         attributes = [found for line in self._start[: self.header_line] if (found := pattern.match(line))]
         rows = [list(map(clean, row)) for _, row in self._records(self._start[self.header_line :], self.header_line)]
-        if (
-            not attributes
-            or any(found[4].lower() == "relational" for found in attributes)
-            or (rows and rows[0][0][:1] == "{")
-        ):
+        is_sparse = bool(rows) and rows[0][0].startswith("{")
+        if not attributes or is_sparse or any(found[4].lower() == "relational" for found in attributes):
             raise ValueError(f"'{self.path}' is not ARFF with plain attributes. For a UEA set, give its .ts files.")
         self.set_columns([found[1] or found[2] or found[3] for found in attributes], rows)
 

@@ -3,13 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_mmfusion.data.names import positions
+from keras_mmfusion.data.names import matching
 from keras_mmfusion.data.source import RawStream
 from keras_mmfusion.data.streams import steps_with_values
 from keras_mmfusion.data.tables.step_tables import StepTables, streams_by_name
@@ -33,14 +32,10 @@ def join_channels(channels: Sequence[Channel], path: Path, tables: StepTables) -
         by_name[name] = channel
     names = [name for name in by_name if (options.roles or {}).get(name, "feature") == "feature"]
     streams: dict[str, list[str]] = defaultdict(list)
-    if chosen := options.columns or (options.like and options.like.feature_names):
+    if chosen := options.column_patterns or (options.like and options.like.feature_names):
         for stream, patterns in chosen.items():
-            for pattern in [patterns] if isinstance(patterns, str) else patterns:
-                if options.columns or any(own in by_name for own in patterns):
-                    matches = [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
-                    streams[stream] += matches or [
-                        names[positions([pattern], names, f"'{path}', among its channels,")[0]]
-                    ]
+            if options.columns or any(own in by_name for own in patterns):
+                streams[stream] = matching(patterns, names, names, f"'{path}', among its channels,")
     else:
         leads = [name for name in names if _LEAD.fullmatch(name)]
         named = streams_by_name([name for name in names if name not in leads])

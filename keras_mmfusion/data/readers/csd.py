@@ -12,7 +12,7 @@ from keras_mmfusion.data.names import as_text
 from keras_mmfusion.data.options import CUTTING, Options
 from keras_mmfusion.data.readers.hdf5 import files_of, open_hdf5
 from keras_mmfusion.data.readers.registry import register
-from keras_mmfusion.data.readers.sentiment import MOSEI_LABELS, STREAMS, video_of
+from keras_mmfusion.data.readers.sentiment import MOSEI_LABELS, STREAMS, sentiment_source, video_of
 from keras_mmfusion.data.readers.split_table import stated_splits
 from keras_mmfusion.data.readers.word_vectors import NO_VECTORS, WordVectors
 from keras_mmfusion.data.recordings import cut
@@ -42,11 +42,8 @@ class _Sequence:
             values, times = np.atleast_1d(entry["features"][()]), np.reshape(entry["intervals"][()], (-1, 2))
         if values.dtype.kind in "SO":
             values = np.array([as_text(word) for word in values.ravel()], str).reshape(values.shape)
-        values = (
-            values.reshape(len(times), -1)
-            if values.ndim == 1 and len(times) in (1, len(values)) and len(values)
-            else values
-        )
+        if values.ndim == 1 and len(times) in (1, len(values)) and len(values):
+            values = values.reshape(len(times), -1)
         if len(values) != len(times):
             raise ValueError(
                 f"Recording '{recording}' in '{self.path}' has {len(values)} rows for {len(times)} intervals."
@@ -114,7 +111,7 @@ def read_csd(path: Path, options: Options) -> Source:
             if segments := _segments(key, labels[0].read(key) if labels else None):
                 yield from cut(read(key), segments, options, source, strict=False)
 
-    source = Source(
+    source = sentiment_source(
         "CMU-MultimodalSDK .csd files",
         list(streams),
         samples(),
@@ -123,7 +120,6 @@ def read_csd(path: Path, options: Options) -> Source:
         label_names=labels[0].label_names() if labels else None,
         takes=[*CUTTING, "word_vectors"],
         sentiment=bool(labels and re.search("mosi|mosei|opinion|alllabels", labels[0].title)),
-        zeros_are_missing=True,
     )
     return source
 

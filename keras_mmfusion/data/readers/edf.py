@@ -10,7 +10,7 @@ from keras_mmfusion import extras
 from keras_mmfusion.data import limits
 from keras_mmfusion.data.readers.channels import Channel, join_channels
 from keras_mmfusion.data.readers.registry import register, start_of
-from keras_mmfusion.data.source import Recording, Segment
+from keras_mmfusion.data.source import Recording, Segment, until_next
 from keras_mmfusion.data.tables.step_tables import StepTables
 
 
@@ -35,9 +35,8 @@ def read_edf(path: Path, name: str, tables: StepTables) -> Recording:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "(?i).*(incomplete data record|data records)")
-            file: Any = (edfio.read_bdf if start_of(path, 1) == b"\xff" else edfio.read_edf)(
-                path, header_encoding="latin-1"
-            )
+            read: Any = edfio.read_bdf if start_of(path, 1) == b"\xff" else edfio.read_edf
+            file = read(path, header_encoding="latin-1")
         if file.signals and not file.is_continuous:
             raise ValueError("its records have gaps between them (EDF+D)")
         channels = [Channel(s.label, s.sampling_frequency, s.physical_dimension, s.data) for s in file.signals]
@@ -47,17 +46,12 @@ def read_edf(path: Path, name: str, tables: StepTables) -> Recording:
     duration = file.duration if channels else np.inf
     if any(mark.duration for mark in marks):
         tables.source.notes.count("Annotations with no duration, left out", sum(not mark.duration for mark in marks))
-        spans = [(mark.onset, mark.onset + mark.duration, mark.text) for mark in marks if mark.duration]
+        segments = [Segment(name, m.onset, m.onset + m.duration, m.text) for m in marks if m.duration]
     else:
-        ends = [*(mark.onset for mark in marks[1:]), duration]
-        spans = [(mark.onset, end, mark.text) for mark, end in zip(marks, ends, strict=False) if end > mark.onset]
-    if spans:
+        segments = until_next(name, [mark.onset for mark in marks], [mark.text for mark in marks], duration)
+    if segments:
         tables.source.reading.columns.setdefault("annotations", {"text": "label"})
-    person = next(
-        (code for code in patient.split()[:1] if code.upper() != "X" and file.reserved.startswith(("EDF+", "BDF+"))),
-        None,
-    )
-    segments = [
-        Segment(name, start, end, text, group=person, file=str(path)) for start, end, text in spans if start < duration
-    ]
+    code = (patient.split() or ["X"])[0]
+    person = code if code.upper() != "X" and file.reserved.startswith(("EDF+", "BDF+")) else None
+    segments = [segment._replace(group=person, file=str(path)) for segment in segments if segment.start < duration]
     return Recording(name, join_channels(channels, path, tables) if channels else {}, segments)

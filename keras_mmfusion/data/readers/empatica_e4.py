@@ -36,9 +36,8 @@ def read_e4(path: Path, name: str, tables: StepTables) -> Recording:
     streams = {}
     for file in files:
         sensor = _sensor(file) or _sensor(file.parent) or "signal"
-        if (path.is_file() or tables.options.wants(sensor)) and start_of(
-            file
-        ).strip():  # IBI.csv is empty if no beat was found
+        is_empty = not start_of(file).strip()  # as IBI.csv is if no beat was found
+        if (path.is_file() or tables.options.wants(sensor)) and not is_empty:
             check_memory(10 * file.stat().st_size, tables.options.memory_cap, f"'{file}'")
             streams[sensor] = _read_sensor(file)
     tables.source.reading.columns.setdefault("rows", {"1": "start (Unix time)", "2": "rate", "3 on": "readings"})
@@ -52,11 +51,8 @@ def _read_sensor(path: Path) -> RawStream:
         lines = filter(None, (line.replace(b" ", b"").rstrip(b",") for line in path.read_bytes().splitlines()))
         cells = pl.read_csv(b"\n".join(lines), has_header=False, infer_schema=False)
         first = cells[0, 0]
-        start = (
-            np.datetime64(f"{first[:10]}T{first[10:].lstrip('T')}", "us").astype("int64") / 1e6
-            if "-" in first
-            else float(first)
-        )
+        date = f"{first[:10]}T{first[10:].lstrip('T')}"
+        start = np.datetime64(date, "us").astype("int64") / 1e6 if "-" in first else float(first)
         numbers = cells[1:].cast(pl.Float64).to_numpy()
         if cells[0, -1] == "IBI":  # each beat's time after the start, and its distance from the beat before
             return RawStream(numbers[:, 1:], None, ("value",), start + numbers[:, 0], str(path), "utc")

@@ -24,17 +24,10 @@ def open_hdf5(path: Path) -> Iterator[Any]:
 
 def files_of(path: Path, kind: str) -> list[Path]:
     """The file, or the folder's files, that are "csd", "push" or "mfn". The SDK keeps its files in subfolders."""
-    nested = [
-        inner for sub in visible(path) for inner in visible(sub) if kind == "csd" and inner.suffix.lower() == ".csd"
-    ]
+    nested = [inner for sub in visible(path) for inner in visible(sub) if kind == "csd" and has_suffix(".csd")(inner)]
     named = [file for file in (*visible(path), *nested) if has_suffix(*SUFFIXES)(file)]
-    files = named if path.is_dir() else [path] if has_suffix(*SUFFIXES)(path) or start_of(path) == MAGIC else []
-    return [
-        file
-        for file in files
-        if (kind == "csd" and file.suffix == ".csd") or start_of(file) == MAGIC
-        if _layout(file) == kind
-    ]
+    files = [x for x in named or [path] if (kind == "csd" and has_suffix(".csd")(x)) or start_of(x) == MAGIC]
+    return [file for file in files if _layout(file) == kind]
 
 
 def _layout(path: Path) -> str | None:

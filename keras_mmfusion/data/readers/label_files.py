@@ -45,9 +45,8 @@ def find_label_tables(files: Sequence[Path], other_recordings: int, root: Path, 
         tables = [table for table in beside if describes_samples(table)]
         tables = [table for table in tables if headings.with_role(table.names, "label")] or tables
         found = [table.path for table in tables] if len(tables) < len(files) + other_recordings else []
-        examples = [open_table(path, options) for path in texts if path.parent == texts[-1].parent != root][
-            :_MOST_OPENED
-        ]
+        nested = [path for path in texts if path.parent == texts[-1].parent != root]
+        examples = [open_table(path, options) for path in nested[:_MOST_OPENED]]
         stems = {t.path.stem for t in examples if describes_samples(t) and headings.with_role(t.names, "start")}
         named = [path for path in texts if path.stem in stems] if len(stems) == 1 < len(examples) else []
     if len(found) > 1 and not all(map(_split_of, found)):
@@ -125,30 +124,20 @@ class LabelFile:
         path_of = {path_key(path.relative_to(self.root).as_posix()): path for path in files}
         cells = {name: self.table.texts(name) for name in self.table.names}
         found = {name: [path_of.get(path_key(c)) if c != bare(c) else None for c in own] for name, own in cells.items()}
-        found = {
-            name: own
-            for name, own in found.items()
-            if any(own) and list(map(bool, own)) == list(map(bool, cells[name]))
-        }
+        found = {n: own for n, own in found.items() if any(own) and list(map(bool, own)) == list(map(bool, cells[n]))}
         if len(found) < 2:
             return []
         names = [bare(next(filter(None, row), "")) for row in zip(*(cells[name] for name in found), strict=True)]
         self.namings = [((), names)]
         self.roles |= dict.fromkeys(found, "file")
         streams = {name: re.sub(r"(?i)[\W_]*(file|path|filename)$", "", name) or name for name in found}
-        entries = (
-            Entry(p, name, streams[column])
-            for column, own in found.items()
-            for name, p in zip(names, own, strict=True)
-            if p
-        )
-        return list(dict.fromkeys(entries))
+        pairs = ((streams[column], *pair) for column, own in found.items() for pair in zip(names, own, strict=True))
+        return list(dict.fromkeys(Entry(path, name, stream) for stream, name, path in pairs if path))
 
     def segments(self, recordings: RecordingNames, is_one_of_several: bool) -> list[Segment]:
         table, roles, namings = self.table, self.roles, self.namings
-        has_start = "start" in roles.values() or (
-            bool(headings.with_role(table.names, "time")) and "id" not in roles.values()
-        )
+        has_moments = bool(headings.with_role(table.names, "time")) and "id" not in roles.values()
+        has_start = "start" in roles.values() or has_moments
         only = list(recordings.names) if len(recordings.names) == 1 else []
         if only == [ONLY] and not has_start:
             raise ValueError(f"The stream files have no 'id' column, so '{self.path}' needs 'start' and 'end'.")
@@ -178,10 +167,9 @@ class LabelFile:
         from_elsewhere = once and roles.get(used[0]) == "id" and bool(having(roles, "recording"))
         timed = has_start and not from_elsewhere and (not once or bool(having(roles, "end", "duration")))
         split = _split_of(self.path) if is_one_of_several else None
+        segments = self.labels.segments([own[0] for own in resolved], used, timed)
         return [
             segment._replace(recording=name, id=segment.id if timed else name, split=segment.split or split)
-            for segment, names in zip(
-                self.labels.segments([own[0] for own in resolved], used, timed), resolved, strict=True
-            )
+            for segment, names in zip(segments, resolved, strict=True)
             for name in names
         ]

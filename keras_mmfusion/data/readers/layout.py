@@ -24,9 +24,7 @@ _PERSON = re.compile(r"(p|s|u|sub|subj|subject|participant|person|patient|user)[
 _SUFFIX = re.compile(
     r"\.(csv|tsv|txt|npy|arff|parquet|edf|bdf|hea|mat|wav|flac|mp3|m4a|ogg|mp4|avi|mov|mkv|webm)$", re.IGNORECASE
 )
-_PAPERWORK = re.compile(
-    r"(readme|licen[sc]e|notice|info|notes|changelog|requirements).*|.*\.(md|py|ipynb|pdf|png|json)", re.IGNORECASE
-)
+_PAPERWORK = re.compile(r"(?i)(readme|licen[sc]e|notice|info|notes|changelog|requirements).*|.*\.(md|py|ipynb|pdf|png)")
 
 
 class Entry(NamedTuple):
@@ -62,14 +60,8 @@ def find_files(root: Path, options: Options, notes: Findings) -> tuple[list[Entr
     def walk(path: Path, depth: int) -> None:
         found = device_format(path, options)
         if found and (path.is_dir() or not found.files_are_streams):
-            folders = path.relative_to(root).parts[:-1]
-            devices.append(
-                Entry(
-                    path,
-                    "/".join((*folders, found.recording_name(path.resolve() if path == root else path))),
-                    format=found,
-                )
-            )
+            name = found.recording_name(path.resolve() if path == root else path)
+            devices.append(Entry(path, "/".join((*path.relative_to(root).parts[:-1], name)), format=found))
             plain.extend(inner for inner in visible(path) if re.match(r"labels?\.|annotations\.", inner.name.lower()))
         elif path.is_dir():
             ours = path != root and (is_saved(path) or any((path / n).exists() for n in ("run.json", "pyvenv.cfg")))
@@ -104,20 +96,27 @@ def spellings(paths: Sequence[Path], root: Path) -> set[str]:
     return set(map(path_key, found))
 
 
+def person_in(name: str) -> str:
+    """The person in a name such as subject1_trial2, or else the name."""
+    return found[0] if (found := _PERSON.match(name)) else name
+
+
 def meanings_of_paths(names: Sequence[str]) -> dict[str, Segment]:
     """What the folders say of each recording: its split, its origin such as a person, and perhaps its class."""
     parts = {name: name.split("/") for name in names}
     splits = {name: split_name(own[0]) for name, own in parts.items()}
     if by_split := set(splits.values()) <= set(SPLITS) and len(set(splits.values())) > 1:
         parts = {name: own[1:] or own for name, own in parts.items()}
-    tops, lasts = ({own[at] for own in parts.values()} for at in (0, -1))
+    tops = {own[0] for own in parts.values()}
     nested = all(len(own) > 1 for own in parts.values()) and len(tops) > 1
-    # As in p1/walk.csv, where walk/p1.csv is more usual.
-    class_last = all(map(_NUMBERED.fullmatch, tops)) and not re.search(r"\d", "".join(lasts))
-    people_first = class_last or all(map(_PERSON.fullmatch, tops))
+    # As in p1/walk.csv or p1/walk/trial1.csv, where walk/p1.csv is more usual.
+    levels = [{own[at] for own in parts.values()} for at in (-1, 1)] if nested else []
+    worded = [at for at, own in zip((-1, 1), levels, strict=False) if not re.search(r"\d", "".join(own))]
+    people_first = all(map(_PERSON.fullmatch, tops)) or (bool(worded) and all(map(_NUMBERED.fullmatch, tops)))
+    varying = [at for at in worded if len({own[at] for own in parts.values()}) > 1]
     found = {}
     for name, own in parts.items():
-        label = own[-1] if class_last and len(lasts) > 1 else None if people_first else own[0]
+        label = next((own[at] for at in varying), None) if people_first else own[0]
         split, origin = splits[name] if by_split else None, own[nested and not people_first]
         found[name] = Segment(name, label=label if nested else None, split=split, id="/".join(own), origin=origin)
     return found
@@ -141,12 +140,9 @@ class Layout:
             nested = {path: parts for path, parts in nested.items() if parts[0] in own}
             if not any(map(self._is_named, nested.values())) and spellings(beside, self.root) & set(self.keys):
                 nested = {}
-        if nested and (
-            unused := [p.name for p in beside if p.stem not in self.expected and path_key(p.stem) not in self.keys]
-        ):
-            self.notes.say(
-                f"The files {brief(unused)} beside the stream folders are not read. `streams` can name them."
-            )
+        unused = [p.name for p in beside if p.stem not in self.expected and path_key(p.stem) not in self.keys]
+        if nested and unused:
+            self.notes.say(f"The files {brief(unused)} beside the stream folders are not read. `streams` names them.")
             beside = [path for path in beside if path.name not in unused]
         return [*self._nested(nested), *self._beside(beside)]
 
@@ -179,22 +175,15 @@ class Layout:
                 return level
         stems, folders = names["file"], names["folder"]
         listed = [path_key("/".join(parts)) in self.keys for parts in files.values()]
-        if (
-            len(folders) > 1
-            and len({parts[:-1] for parts, found in zip(files.values(), listed, strict=True) if found}) > 1
-        ):
+        if len({parts[:-1] for parts, found in zip(files.values(), listed, strict=True) if found}) > 1 < len(folders):
             return "folder" if all(map(headings.is_sensor, folders)) else None
         own_names = {path_key(parts[-1].removesuffix(f"_{parts[-2]}")) for parts in files.values()}
         if own_names & set(self.keys):
             # If no id is in two folders, they are not streams: which of them a sample has could give its label away.
             apart = len(folders) > 1 and len(own_names) == len(files)
-            return (
-                None
-                if apart and not self._differ(files, -2)
-                else "top"
-                if self._are_sensors(names["top"])
-                else "folder"
-            )
+            if apart and not self._differ(files, -2):
+                return None
+            return "top" if self._are_sensors(names["top"]) else "folder"
         if any(map(self._is_named, files.values())) or self._are_sensors(stems):
             return "file"
         if self._are_sensors(folders) or (self._differ(files, -2) and not self._differ(files, -1)):
@@ -210,23 +199,21 @@ class Layout:
         for path in paths:
             (stem,) = _parts(path, self.root)
             known = [cut for cut in _cuts(stem) if path_key(cut[0]) in self.keys or cut[1] in self.expected]
-            known = known or [
-                cut
-                for cut in _cuts(stem)
-                if not self.keys and headings.words(cut[1])[1:] == () and headings.is_sensor(cut[1])
-            ]
+            if not known and not self.keys:
+                known = [cut for cut in _cuts(stem) if len(headings.words(cut[1])) < 2 and headings.is_sensor(cut[1])]
             if stem in self.expected:
                 yield Entry(path, None, stem)
             elif path_key(stem) in self.keys or (self.by_columns and not self.keys):
                 yield Entry(path, stem)
             elif known and not self.by_columns:
                 yield Entry(path, *known[-1])
-            elif (not self.keys and (alike or self.options.like or (len(paths) == 1 and self._has_labels(path)))) or (
-                not self.keys and self._has_labels(path) and not headings.is_sensor(stem)
-            ):
+            elif not self.keys and (alike or self.options.like or self._is_log(path, alone=len(paths) == 1)):
                 yield Entry(path, stem)
             else:
                 yield Entry(path, None, None if self.by_columns else stem)
+
+    def _is_log(self, path: Path, alone: bool) -> bool:
+        return (alone or not headings.is_sensor(path.stem)) and self._has_labels(path)
 
     @staticmethod
     def _are_sensors(names: Collection[str]) -> bool:

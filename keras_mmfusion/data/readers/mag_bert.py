@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.readers.pickles import pickled_text
-from keras_mmfusion.data.readers.sentiment import STREAMS, video_of
+from keras_mmfusion.data.readers.sentiment import STREAMS, sentiment_source, video_of
 from keras_mmfusion.data.readers.word_vectors import NO_VECTORS, WordVectors
 from keras_mmfusion.data.source import Findings, RawSample, RawStream, Source
 
@@ -38,15 +38,5 @@ def read_mag_bert(parts: Mapping[str, Any], options: Options) -> Source:
             label = None if label is None else np.ravel(label)
             yield RawSample(clip, streams, label, split, video_of(clip) or clip, " ".join(words))
 
-    names = STREAMS if vectors else STREAMS[1:]
-    return Source(
-        "MAG-BERT pickle",
-        names,
-        samples(),
-        notes,
-        "regression",
-        aligned=True,
-        takes=["word_vectors"],
-        sentiment=True,
-        zeros_are_missing=True,
-    )
+    names, takes = STREAMS if vectors else STREAMS[1:], ["word_vectors"]
+    return sentiment_source("MAG-BERT pickle", names, samples(), notes, "regression", aligned=True, takes=takes)

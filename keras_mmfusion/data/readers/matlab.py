@@ -23,11 +23,8 @@ _RATES = ("fs", "srate", "sr", "rate", "sfreq", "samplingrate", "samplerate", "s
 
 
 def is_mat(path: Path) -> bool:
-    return (
-        path.is_file()
-        and not path.with_suffix(".hea").exists()
-        and (path.suffix.lower() == ".mat" or start_of(path, 6) == b"MATLAB")
-    )
+    named = path.suffix.lower() == ".mat" or start_of(path, 6) == b"MATLAB"
+    return named and path.is_file() and not path.with_suffix(".hea").exists()
 
 
 def read_variables(path: Path, options: Options) -> dict[str, np.ndarray]:
@@ -84,14 +81,9 @@ def _role(name: str, value: np.ndarray, options: Options) -> str | None:
     stated = {**dict.fromkeys(options.label_columns, "label"), str(options.group): "group", **(options.roles or {})}
     if name in stated or (value.dtype.kind == "U" and names_splits(value.tolist())):
         return stated.get(name, "split")
-    is_label = not options.label_columns and (name in ("y", "Y") or headings.hint(name)[0] == "label")
-    return (
-        "label"
-        if is_label
-        else headings.hint(name.removesuffix("s"))[0]
-        if headings.hint(name.removesuffix("s"))[0] != "label"
-        else None
-    )
+    if not options.label_columns and (name in ("y", "Y") or headings.hint(name)[0] == "label"):
+        return "label"
+    return role if (role := headings.hint(name.removesuffix("s"))[0]) != "label" else None
 
 
 def _has_samples(value: np.ndarray) -> bool:
@@ -108,11 +100,8 @@ def read_dataset(path: Path, options: Options) -> Source:
     variables = read_variables(path, options)
     streams = {name: value for name, value in variables.items() if _has_samples(value) and options.wants(name)}
     roles = {name: _role(name, value, options) for name, value in variables.items() if not _has_samples(value)}
-    parts = {
-        role: variables[name].tolist()
-        for name, role in reversed(roles.items())
-        if role in ("id", "label", "split", "group")
-    }
+    wanted = ("id", "label", "split", "group")
+    parts = {role: variables[name].tolist() for name, role in reversed(roles.items()) if role in wanted}
     count = len(parts.get("label") or next(iter(streams.values()), ()))
     source = Source("MATLAB dataset", list(streams), takes=["label", "group", "roles"])
     for name, value in streams.items():
@@ -179,11 +168,8 @@ def read_recording(path: Path, name: str, tables: StepTables) -> Recording:
             columns = {"time (s)": np.arange(steps) / rate} | columns
         grouping = {key: own_names for key, own_names in names.items() if key not in headings.AXES}
         grouping |= {"signal": axes} if (axes := [key for key in own if key in headings.AXES]) else {}
-        found = next(
-            tables.recordings(
-                FrameTable(path, options.memory_cap, pl.DataFrame(columns)), name, own_labels=True, grouping=grouping
-            )
-        )
+        table = FrameTable(path, options.memory_cap, pl.DataFrame(columns))
+        found = next(tables.recordings(table, name, own_labels=True, grouping=grouping))
         streams |= found.streams
         segments += [segment for segment in found.segments if segment.label is not None]
     whole = Segment(name, label=facts.get("label"), id=name, file=str(path))

@@ -11,7 +11,7 @@ from keras_mmfusion.data.readers.hdf5 import SUFFIXES, files_of, open_hdf5
 from keras_mmfusion.data.readers.padding import find_spans, padded_steps
 from keras_mmfusion.data.readers.pickles import join_splits
 from keras_mmfusion.data.readers.registry import register, visible
-from keras_mmfusion.data.readers.sentiment import STREAMS, label_rows
+from keras_mmfusion.data.readers.sentiment import STREAMS, label_rows, sentiment_source
 from keras_mmfusion.data.source import RawSample, Source
 from keras_mmfusion.data.splitting import SPLITS, split_name
 
@@ -48,12 +48,6 @@ def read_mfn(folder: Path, options: Options) -> Source:
     is_mosi = any(path.stem.lower().startswith("x_") for path in paths)
     spans, aligned = find_spans(streams, "left" if is_mosi else "both")
     labels = label_rows(columns["labels"]) if "labels" in columns else [None] * len(splits)
-    samples = (
-        RawSample(
-            None, {name: padded_steps(streams[name][row], *spans[name][row]) for name in streams}, labels[row], split
-        )
-        for row, split in enumerate(splits)
-    )
-    return Source(
-        "MFN .h5 files", list(streams), samples, aligned=aligned, padded=True, sentiment=is_mosi, zeros_are_missing=True
-    )
+    steps = ({name: padded_steps(streams[name][n], *spans[name][n]) for name in streams} for n in range(len(splits)))
+    samples = (RawSample(None, *parts) for parts in zip(steps, labels, splits, strict=True))
+    return sentiment_source("MFN .h5 files", list(streams), samples, aligned=aligned, padded=True, sentiment=is_mosi)

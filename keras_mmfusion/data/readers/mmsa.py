@@ -8,7 +8,7 @@ import numpy as np
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.readers.padding import extents, find_spans, padded_side, padded_steps
 from keras_mmfusion.data.readers.pickles import join_splits, pickled_text
-from keras_mmfusion.data.readers.sentiment import STREAMS, label_rows, video_of
+from keras_mmfusion.data.readers.sentiment import STREAMS, label_rows, sentiment_source, video_of
 from keras_mmfusion.data.source import Findings, RawSample, RawStream, Source
 
 MARKS = ("regression_labels", "classification_labels", "text_bert", "audio_lengths", "vision_lengths")
@@ -24,9 +24,7 @@ def read_mmsa(parts: Mapping[str, Any], options: Options) -> Source:
     if absent := [key for key in wanted if key not in columns and (options.label or classify)]:
         raise ValueError(f"There is no {absent[0]!r} among {list(next(iter(parts.values())))}.")
     streams = {name: columns[name] for name in STREAMS if name in columns}
-    source = Source(
-        "MMSA pickle", list(streams), (), padded=True, takes=["label"], sentiment=True, zeros_are_missing=True
-    )
+    source = sentiment_source("MMSA pickle", list(streams), padded=True, takes=["label"])
     spans, source.aligned = _spans(streams, columns, source.notes)
     if wanted == ["classification_labels"]:
         source.task, source.class_names = "classification", _CLASSES
@@ -85,9 +83,8 @@ def _spans(
         aligned = not lengths and all(list(map(len, samples)) == steps for samples in streams.values())
         lengths |= dict.fromkeys(streams if aligned else ["text"], _words(columns["text_bert"]))
     spans = {name: _span(name, streams[name], own, f"{name}_lengths" in columns) for name, own in lengths.items()}
-    return {
-        name: spans[name] if name in spans else find_spans({name: streams[name]})[0][name] for name in streams
-    }, aligned
+    spans |= {name: find_spans({name: own})[0][name] for name, own in streams.items() if name not in spans}
+    return spans, aligned
 
 
 def _span(name: str, samples: list[Any], lengths: np.ndarray, is_stated: bool) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.readers.padding import find_spans, padded_steps
 from keras_mmfusion.data.readers.pickles import join_splits, pickled_text
-from keras_mmfusion.data.readers.sentiment import MOSEI_LABELS, STREAMS, label_rows, video_of
+from keras_mmfusion.data.readers.sentiment import MOSEI_LABELS, STREAMS, label_rows, sentiment_source, video_of
 from keras_mmfusion.data.source import RawSample, Source
 
 _IEMOCAP_LABELS = ("neutral", "happy", "sad", "angry")
@@ -18,15 +18,7 @@ def read_mult(parts: Mapping[str, Any], options: Options) -> Source:
     columns, splits = join_splits(parts, [*STREAMS, "id", *(["labels"] if options.labelled else [])])
     streams = {name: columns[name] for name in STREAMS if name in columns}
     spans, aligned = find_spans(streams)
-    source = Source(
-        "MulT or MultiBench pickle",
-        list(streams),
-        (),
-        aligned=aligned,
-        padded=True,
-        sentiment=True,
-        zeros_are_missing=True,
-    )
+    source = sentiment_source("MulT or MultiBench pickle", list(streams), aligned=aligned, padded=True)
     ids = [[pickled_text(field) for field in np.ravel(fields)] for fields in columns.get("id", ())]
     labels = _labels(columns["labels"], source, options) if "labels" in columns else None
     source.samples = (

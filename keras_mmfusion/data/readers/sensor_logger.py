@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mmfusion.data.readers.registry import open_table, register, start_of, visible
-from keras_mmfusion.data.source import RawStream, Recording, Segment
+from keras_mmfusion.data.source import RawStream, Recording, until_next
 from keras_mmfusion.data.tables.clocks import read_times
 from keras_mmfusion.data.tables.step_tables import StepTables
 
@@ -33,17 +33,8 @@ def read_sensor_logger(path: Path, name: str, tables: StepTables) -> Recording:
         return Recording(name, streams)
     table = open_table(path / "Annotation.csv", tables.options)
     time, text = table.require(["time", "text"])
-    marks = sorted(
-        zip(
-            read_times(table, time, tables.options, None).seconds[table.filled].tolist(), table.texts(text), strict=True
-        )
-    )
+    starts = read_times(table, time, tables.options, None).seconds[table.filled].tolist()
     tables.source.reading.columns.setdefault("annotations", {text: "label, until the next annotation"})
-    ends = [*(start for start, _ in marks[1:]), np.inf]
     last = max((float(np.max(stream.times)) for stream in streams.values() if stream.times is not None), default=0)
-    segments = [
-        Segment(name, start, end, label)
-        for (start, label), end in zip(marks, ends, strict=True)
-        if label and start < min(end, last)
-    ]
-    return Recording(name, streams, segments)
+    segments = until_next(name, starts, table.texts(text), np.inf)
+    return Recording(name, streams, [segment for segment in segments if segment.label and segment.start < last])

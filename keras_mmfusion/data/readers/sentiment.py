@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from keras_mmfusion.data.source import Source
+
 STREAMS = ("text", "audio", "vision")
 MOSEI_LABELS = ("sentiment", "happy", "sad", "anger", "surprise", "disgust", "fear")
+sentiment_source = partial(Source, sentiment=True, zeros_are_missing=True)
 
 
 def video_of(clip: str) -> str | None:

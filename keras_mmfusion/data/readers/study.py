@@ -103,11 +103,8 @@ class _Study:
             source.streams = [] if options.like else streams
         entries = [entry._replace(stream=TARGET) if is_target[entry.stream] else entry for entry in entries]
         self.targets = {TARGET} if options.per_step and options.labelled else set()
-        entries = [
-            e
-            for e in entries
-            if not e.stream or e.stream in self.targets or (e.stream in streams and options.wants(e.stream))
-        ]
+        wanted = {None, *self.targets, *filter(options.wants, streams)}
+        entries = [entry for entry in entries if entry.stream in wanted]
         for stream in streams:  # the largest file says most about the columns
             paths = [e.path for e in entries if e.stream == stream and not e.format and e.path.suffix.lower() != ".npy"]
             if len(paths) > 1:
@@ -124,9 +121,8 @@ class _Study:
             else:
                 for found in self._read(entry, "", divide=True):
                     name = layout.bare(found.name) or ONLY
-                    self.files[name].append(
-                        Recording(name, found.streams, [s._replace(recording=name) for s in found.segments])
-                    )
+                    segments = [segment._replace(recording=name) for segment in found.segments]
+                    self.files[name].append(Recording(name, found.streams, segments))
         self._join_spellings()
 
     def _join_spellings(self) -> None:
@@ -147,10 +143,9 @@ class _Study:
             found = entry.format.read(entry.path, name, self.steps)
             yield found._replace(streams={entry.stream or key: raw for key, raw in found.streams.items()})
         elif entry.path.suffix.lower() != ".npy":
+            table = open_table(entry.path, self.options)
             own_labels = not self.tables and entry.stream not in self.targets
-            yield from self.steps.recordings(
-                open_table(entry.path, self.options), name, entry.stream, own_labels, divide
-            )
+            yield from self.steps.recordings(table, name, entry.stream, own_labels, divide)
         elif (self.options.columns or {}).get(entry.stream or ""):
             raise ValueError(f"'{entry.path}' has no column names for `columns` to choose from.")
         else:
@@ -193,13 +188,9 @@ class _Study:
                 place = place._replace(split=place.split or (example.split and "test"), group=example.group and name)
             for recording in self._recordings(name):
                 if segments := self._segments(recording, listed.get(name), place):
-                    labels[name], is_settled = (
-                        segments[0].label,
-                        is_settled or bool(segments[0].group or segments[0].split),
-                    )
-                    streams = {
-                        key: raw for key, raw in recording.streams.items() if key == TARGET or options.wants(key)
-                    }
+                    labels[name] = segments[0].label
+                    is_settled |= bool(segments[0].group or segments[0].split)
+                    streams = {key: x for key, x in recording.streams.items() if key == TARGET or options.wants(key)}
                     yield from cut(streams, segments, options, self.source)
         if options.labelled and not (options.like or options.split or is_settled):
             self.steps.check_remarks(labels)
@@ -213,22 +204,21 @@ class _Study:
         if listed:
             segments = listed
             # Folders that tables have no use for, such as data/, say nothing of where a recording is from.
-            place = place if place.label is None or len(self.tables) > 1 else place._replace(origin=recording.name)
+            if place.label not in (None, str(listed[0].label)) and len(self.tables) == 1:
+                place = place._replace(origin=recording.name)
         elif wants_labels and own.label is not None:
             segments, place = list(recording.segments), place._replace(origin=place.id.split("/")[0])
         elif wants_labels and has_own and not recording.segments:
             self.source.notes.count("Recordings with no labels, left out")
             return []
         else:
-            segments = [
-                Segment(recording.name, label=None if has_own else place.label, id=recording.name, file=own.file)
-            ]
-            if wants_labels and segments[0].label:
-                self.source.notes.say(
-                    "There is no label table or column, so a recording's class is read from its path."
-                )
+            label = None if has_own else place.label
+            segments = [Segment(recording.name, label=label, id=recording.name, file=own.file)]
+            if wants_labels and label:
+                self.source.notes.say("There is no label table or column, so a recording's path gives its class.")
         split, group = own.split or place.split, own.group or place.group
-        return [s._replace(split=s.split or split, group=s.group or group, origin=place.origin) for s in segments]
+        origin = place.origin if listed else layout.person_in(place.origin or "")
+        return [s._replace(split=s.split or split, group=s.group or group, origin=origin) for s in segments]
 
     def _check_options_were_used(self) -> None:
         options, seen = self.options, {fold(name) for roles in self.source.reading.columns.values() for name in roles}

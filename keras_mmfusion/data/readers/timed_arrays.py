@@ -63,16 +63,12 @@ def _seconds(times: Any, options: Options, owner: str, what: str) -> clocks.Time
     if array.dtype.kind in "biuf" or not array.size:
         return clocks.from_numbers(array.astype("float64"), options.for_stream("time_unit", owner), options, what)
     import pandas as pd
+    import polars as pl
 
     index = pd.Index(array.ravel()).infer_objects()
     if isinstance(index, pd.TimedeltaIndex):
         return clocks.Times(index.total_seconds().to_numpy().reshape(array.shape), "seconds", "durations")
-    found = clocks.read_times(FrameTable(Path(what), np.inf, _as_frame(index)), "time", options, owner)
-    return found._replace(seconds=found.seconds.reshape(array.shape))
-
-
-def _as_frame(index: Any) -> Any:
-    import polars as pl
-
     plain = index.dtype.kind == "M" and index.tz is None
-    return pl.DataFrame({"time": index.to_numpy("datetime64[us]") if plain else list(map(str, index))})
+    frame = pl.DataFrame({"time": index.to_numpy("datetime64[us]") if plain else list(map(str, index))})
+    found = clocks.read_times(FrameTable(Path(what), np.inf, frame), "time", options, owner)
+    return found._replace(seconds=found.seconds.reshape(array.shape))

@@ -51,19 +51,15 @@ def _samples(path: Path, has_split: bool, options: Options, source: Source) -> I
             channels = re.split(r":(?![^(]*\))", line) if stated.get("timestamps") else line.split(":")
             label = channels.pop().strip() if labelled else None
             try:
-                if (
-                    stated.get("classlabel")
-                    and header["classlabel"][1:]
-                    and str(label).lower() not in map(str.lower, header["classlabel"][1:])
-                ):
+                classes = header["classlabel"][1:] if stated.get("classlabel") else []
+                if classes and str(label).lower() not in map(str.lower, classes):
                     raise ValueError(f"it ends in {str(label)[:20]!r}, which is not one of the @classLabel values")
                 values = _values(channels, bool(stated.get("timestamps")))
                 target = float(label or "") if stated.get("targetlabel") else label
             except ValueError as error:
                 raise ValueError(f"Line {number} of '{path}' is not a whole sample: {error}") from error
-            yield RawSample(
-                None, _streams(values, options), target, _split(path) if has_split else None, file=str(path)
-            )
+            split = _split(path) if has_split else None
+            yield RawSample(None, _streams(values, options, source), target, split, file=str(path))
     if "data" not in header:
         raise ValueError(f"'{path}' is not a .ts file: it has no @data line.")
 
@@ -86,11 +82,14 @@ def _values(channels: list[str], stamped: bool) -> np.ndarray:
     return values
 
 
-def _streams(values: np.ndarray, options: Options) -> dict[str, RawStream]:
-    """The format does not say which channels belong together, so they are one stream unless `columns` does."""
-    names = [f"dim_{index}" for index in range(values.shape[1])]
-    streams = {}
-    for stream, own in (options.columns or (options.like and options.like.feature_names) or {"signal": names}).items():
+def _streams(values: np.ndarray, options: Options, source: Source) -> dict[str, RawStream]:
+    """The format does not say which channels belong together, and fusion needs two streams: they are the halves."""
+    names, streams = [f"dim_{index}" for index in range(values.shape[1])], {}
+    groups = options.columns or (options.like and options.like.feature_names)
+    if not groups and (half := len(names) // 2):
+        groups = {"first": names[:half], "second": names[half:]}
+        source.notes.say("The channels' first and second half are the streams. `columns` groups them otherwise.")
+    for stream, own in (groups or {"signal": names}).items():
         chosen = positions([f"dim_{name}" if str(name).isdigit() else name for name in own], names, "The file")
         part = values[:, chosen]
         streams[stream] = RawStream(part, steps_with_values(part), tuple(names[i] for i in chosen), keeps_holes=True)

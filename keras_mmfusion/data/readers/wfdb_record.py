@@ -9,17 +9,13 @@ from keras_mmfusion import extras
 from keras_mmfusion.data import limits
 from keras_mmfusion.data.readers.channels import Channel, join_channels
 from keras_mmfusion.data.readers.registry import has_suffix, register
-from keras_mmfusion.data.source import Recording, Segment
+from keras_mmfusion.data.source import Recording, Segment, until_next
 from keras_mmfusion.data.tables.step_tables import StepTables
 
 _ANNOTATORS = ("atr", "apn", "st")
 
 
-def _matches(path: Path) -> bool:
-    return has_suffix(".hea")(path)
-
-
-@register("wfdb", "WFDB", "recording", _matches)
+@register("wfdb", "WFDB", "recording", has_suffix(".hea"))
 def read_wfdb(path: Path, name: str, tables: StepTables) -> Recording:
     extras.require("Reading WFDB", "formats", "wfdb")
     import wfdb
@@ -54,6 +50,5 @@ def _segments(marks: Any, name: str, rate: float, duration: float, tables: StepT
         labels = np.where(notes != "", np.char.lstrip(notes, "("), symbols)
     tables.source.reading.columns.setdefault("annotations", {marks.extension: meaning})
     times = times[keep]
-    edges = np.append(np.append(0, (times[1:] + times[:-1]) / 2) if beats else times, duration).tolist()
-    spans = zip(edges, edges[1:], labels[keep].tolist(), strict=False)
-    return [Segment(name, start, end, label) for start, end, label in spans if start < end]
+    starts = np.append(0, (times[1:] + times[:-1]) / 2)[: len(times)] if beats else times
+    return until_next(name, starts.tolist(), labels[keep].tolist(), duration)

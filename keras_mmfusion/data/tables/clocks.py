@@ -12,14 +12,16 @@ from keras_mmfusion.data.tables.table import Table
 from keras_mmfusion.data.timeline import usual_gap
 
 _DAY = SECONDS["days"]
-_EXCEL_1970 = 25569
+_SERIALS_OF_1970 = (25569, 719529)
 _USUAL_MINUTES = (2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440)
-_OF_DAY = re.compile(r"(\d+ days?|(\d+ days? )?\d+:\d\d(:\d\d)?([.,]\d+)?)( ?[ap]m)?", re.IGNORECASE)
+_OF_DAY = re.compile(r"(\d+ days?|(\d+ days? )?\d+:\d\d(:\d\d)?([.,:]\d+)?)( ?[ap]m)?", re.IGNORECASE)
 _DATE = re.compile(
-    r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}\b|\d{4}-?\d\d-?\d\dT|\d{14}$|(?=.*\d:\d\d|.*\b\d{4}\b).*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d",
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}\b|\d{4}-?\d\d-?\d\d[T_]\d|\d{14}$|(?=.*\d:\d\d|.*\b\d{4}\b).*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d",
     re.IGNORECASE,
 )
 _ZONE = re.compile(r"\d:\d\d.*(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$", re.IGNORECASE)
+# Fractions after a comma or a colon, and dates as they stand in files' names.
+_SPELLINGS = {r"(:\d\d),(\d)|(:\d\d:\d\d):(\d)": "$1$3.$2$4", r"_(\d\d)[-:.]?(\d\d)[-:.]?(\d\d)": " $1:$2:$3"}
 
 
 class Times(NamedTuple):
@@ -35,7 +37,7 @@ def is_time_text(cell: str) -> bool:
 
 
 def is_date_only(cell: str) -> bool:
-    return bool(_DATE.match(cell)) and not re.search(r":|\d{6}$", cell)
+    return bool(_DATE.match(cell)) and not re.search(r"[:_]|\d{6}$", cell)
 
 
 def is_of_day(cell: str) -> bool:
@@ -44,7 +46,7 @@ def is_of_day(cell: str) -> bool:
 
 def epoch_unit(values: np.ndarray) -> str | None:
     """The unit in which these numbers are moments of 1999 to 2049, if there is one."""
-    low, high = np.nanmin(values), np.nanmax(values)
+    low, high = np.fmin.reduce(values, None, initial=np.inf), np.fmax.reduce(values, None, initial=-np.inf)
     return next((u for u in ("s", "ms", "us", "ns") if 9.2e8 < low * SECONDS[u] <= high * SECONDS[u] < 2.5e9), None)
 
 
@@ -54,11 +56,16 @@ def read_times(table: Table, name: str, options: Options, owner: str | None, dat
 
     if table.is_numeric(name):
         unit = headings.time_unit(name, table.units.get(name, "")) or options.for_stream("time_unit", owner)
+        parts = {headings.words(other): other for other in table.names[:20]}
+        if headings.words(name) in (("second",), ("sec",)) and ("hour",) in parts:
+            minute = table.require([parts.get(("min",), "minute")])
+            return Times(table.numbers([parts["hour",], *minute, name]) @ [3600, 60, 1], "of day", "time of day")
         return from_numbers(table.numbers([name])[:, 0], unit, options, f"The column {name!r} of '{table.path}'")
     cells = table.frame[name].cast(pl.String).str.strip_chars().replace("", None).replace("NaT", None)
     cells = table.frame[date].str.strip_chars() + " " + cells if date else cells
     first = cells.drop_nulls().first() or ""
-    cells = cells.str.replace(r"(:\d\d),(\d)", "$1.$2") if "," in first or is_of_day(first) else cells
+    for pattern, usual in _SPELLINGS.items():
+        cells = cells.str.replace(pattern, usual) if is_of_day(first) or re.search("[,_]|:.*:.*:", first) else cells
     if is_of_day(first):
         times = Times(_of_day(cells), "seconds" if "day" in first else "of day", "time of day")
     else:
@@ -75,15 +82,16 @@ def from_numbers(values: np.ndarray, unit: str | None, options: Options, place: 
     known = values if np.isfinite(values).all() else values[np.isfinite(values)]
     if not len(known):
         return Times(values, "unknown", "numbers")
-    is_serial = 36526 < known.min() <= known.max() < 55000  # the years 2000 to 2050, in a spreadsheet's days
-    if is_serial and unit == "days":
-        return _local(np.round((values - _EXCEL_1970) * _DAY, 3), options, "spreadsheet dates")
-    if is_serial and unit is None:
+    # The years 2000 to 2050, in the days of a spreadsheet or of MATLAB.
+    origin = next((day for day in _SERIALS_OF_1970 if day + 10957 < known.min() <= known.max() < day + 29431), None)
+    if origin and unit == "days":
+        return _local(np.round((values - origin) * _DAY, 3), options, "spreadsheet dates")
+    if origin and unit is None:
         gap = usual_gap(np.sort(known[:5000]))
         is_fine = np.abs(known - np.round(known, 3)).max() > 1e-7
         if is_fine or (len(known) > 2 and np.isclose(gap * 1440, _USUAL_MINUTES, rtol=0.01).any()):
             raise ValueError(
-                f"{place} has times such as {known[0]}, which may be a spreadsheet's dates. "
+                f"{place} has times such as {known[0]}, which may be a spreadsheet's dates or MATLAB's. "
                 "Give time_unit='days' (--time-unit) if they are, or else their unit."
             )
     if (epoch := epoch_unit(known)) and unit in (None, epoch):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from keras_mmfusion.data.names import brief, fold
+from keras_mmfusion.data.names import brief, fold, say_which
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.source import Findings
 from keras_mmfusion.data.splitting import SPLITS, split_name
@@ -19,11 +19,6 @@ _FEWEST_ROWS = 8
 _UNIT_RATIOS = np.array([1, 1e3, 1e6, 1e9, 1e-3, 1e-6, 1e-9, 1 / 60, 1 / 3600, 1 / 86400, 1 / 86400e3])
 _EVERYDAY_WORDS = ("segment", "run", "take", "sample", "series", "item", "record", "activity", "target")
 _OPENFACE = ("face", "face_id", "confidence", "success")
-
-
-def say_which(name: str, *roles: str) -> str:
-    choices = f"{', '.join(map(repr, roles[:-1]))} or {roles[-1]!r}"
-    return f"Say what it is: roles={{{name!r}: ROLE}} (--role), with {choices}."
 
 
 def having(roles: Roles, *wanted: str) -> list[str]:
@@ -101,29 +96,23 @@ def _find_clocks(table: Table, roles: Roles, values: dict[str, np.ndarray], tool
     if starts and ends and not having(roles, "time") and _are_intervals(starts[0], ends[0], values, texts):
         roles |= {starts[0]: "start", ends[0]: "end"}
     exact = [name for name in headings.with_role(free, "time") if "(" not in name or headings.time_unit(name)]
-    found = [name for name in free if name in texts or name in exact or _is_clock(name, values.get(name))]
-    found = [name for name in found if name not in roles]
-    suspects = [name for name in free if name in values and name not in (*found, *roles) and _rises(values[name])]
-    suspects = [n for n in suspects if not headings.is_measure(n) and not headings.is_channel(n, table.names)]
+    timed = [name for name in free if name in values and _is_clock(name, table.units.get(name, ""), values[name])]
+    found = [name for name in free if name in (*texts, *exact, *timed) and name not in roles]
+    rising = [name for name in free if name in values and name not in (*found, *roles) and _rises(values[name])]
+    suspects = [n for n in rising if not headings.is_measure(n) and not _is_moving_channel(n, rising, table.names)]
     if not table.has_header:
         suspects = free if not texts and _rises(values.get(free[0], np.zeros(0))) and len(table.names) > 1 else []
     if not found and not having(roles, "time", "start"):
-        enough = [
-            name
-            for name in suspects
-            if len(values[name]) >= _FEWEST_ROWS or (tool and not table.has_header) or headings.words(name) == ("t",)
-        ]
-        steady = [name for name in enough if _is_steady(values[name])]
-        found = [name for name in steady if headings.words(name) == ("t",) or _starts_at_zero(values[name])][:1]
+        fewest = 0 if tool and not table.has_header else _FEWEST_ROWS
+        found = [name for name in suspects if _is_unnamed_clock(name, _known(values[name]), fewest)][:1]
         if found and not tool and headings.words(found[0]) != ("t",):
             notes.say(f"The column {found[0]!r} rises steadily from 0, so it is read as the time. `roles` overrules.")
 
-    def rank(name: str) -> tuple[bool, ...]:
+    def rank(name: str) -> tuple[int, ...]:
         fine = len(set(table.head[name])) == len(table.head[name])
-        dated = name in texts or (
-            name in values and bool(_known(values[name]).size and clocks.epoch_unit(values[name]))
-        )
-        return not clocks.is_date_only("".join(table.head[name][:1])), fine, name in exact, dated, name in values
+        dated = name in texts or (name in values and bool(clocks.epoch_unit(values[name])))
+        levels = len(np.unique(values.get(name, ())))
+        return not clocks.is_date_only("".join(table.head[name][:1])), fine, name in exact, dated, levels
 
     found.sort(key=rank, reverse=True)
     roles |= dict.fromkeys(found, "unused")
@@ -133,16 +122,17 @@ def _find_clocks(table: Table, roles: Roles, values: dict[str, np.ndarray], tool
             roles |= dict.fromkeys([n for n in texts if clocks.is_date_only("".join(table.head[n][:1]))][:1], "date")
     main = having(roles, "time", "start")
     for name in (name for name in suspects if name not in roles and len(values[name]) >= _FEWEST_ROWS):
-        own = values[name]
-        counts = _is_steady(own) and not (_known(own) % 1).any()
-        if counts or (main and _keeps_pace(own, _seconds(table, main[0], values))):
+        own, first = values[name], abs(_known(values[name])[0])
+        steady, exact_pace = _is_steady(own), _is_steady(own, 0.02)
+        if (steady and not (_known(own) % 1).any()) or (main and _keeps_pace(own, _seconds(table, main[0], values))):
             roles[name] = "unused"
-        elif (_is_steady(own, 0.02) if main else _is_steady(own)) and not 1 < abs(_known(own)[0]) < 100:
+        # A clock starts at 0 or has run for long, and a temperature does neither.
+        elif (exact_pace and first <= 1) if main else (exact_pace or (steady and not 1 < first < 100)):
             raise ValueError(
                 f"The column {name!r} of '{table.path}' rises as steadily as a clock. "
                 + say_which(name, "time", "unused", "feature")
             )
-        elif _is_steady(own, 0.02):  # a clock starts at 0 or has run for long, and a temperature does neither
+        elif exact_pace:
             notes.say(f"The column {name!r} rises as steadily as a clock, but is read as a feature. `roles` overrules.")
 
 
@@ -170,18 +160,27 @@ def _is_steady(values: np.ndarray, jitter: float = 0.5) -> bool:
     return bool(np.mean(np.abs(gaps - usual) < jitter * abs(usual)) >= 0.8)
 
 
-def _starts_at_zero(values: np.ndarray) -> bool:
+def _is_moving_channel(name: str, rising: Sequence[str], names: Sequence[str]) -> bool:
+    """An axis may move steadily. Of several numbered channels, the only one that does may be their clock."""
+    kin = [other for other in names[:50] if headings.words(other)[:-1] == headings.words(name)[:-1]]
+    stands_out = name[-1].isdigit() and len(kin) > 2 and len(set(kin) & set(rising)) == 1
+    return headings.is_channel(name, names) and not stands_out
+
+
+def _is_unnamed_clock(name: str, known: np.ndarray, fewest_rows: int) -> bool:
+    """Whether it rises steadily from 0. `t` needs less, but is as often a temperature."""
+    if headings.words(name) == ("t",):
+        return _is_steady(known, 0.02 if 1 < known[0] < 100 else 0.5)
+    first_tick = 1.01 * np.median(np.diff(known)) * (len(known) >= _FEWEST_ROWS)
+    return bool(len(known) >= fewest_rows and _is_steady(known) and (known % 1).any() and 0 <= known[0] <= first_tick)
+
+
+def _is_clock(name: str, unit: str, values: np.ndarray) -> bool:
     known = _known(values)
-    return bool((known % 1).any() and 0 <= known[0] <= 1.01 * np.median(np.diff(known)) * (len(known) >= _FEWEST_ROWS))
-
-
-def _is_clock(name: str, values: np.ndarray | None) -> bool:
-    if values is None or not len(known := _known(values)):
-        return False
     about_time = headings.is_about_time(name) and headings.words(name) not in (("t",), ("s",))
-    if clocks.epoch_unit(known) and (about_time or _rises(known) or (len(known) > 2 and np.ptp(known) == 0)):
-        return True
-    return about_time and _rises(known)
+    if clocks.epoch_unit(known):  # stamps of arrival may jitter by more than a step
+        return about_time or _rises(known) or (len(known) > 2 and np.ptp(known) < 1e-4 * known[0])
+    return (about_time or (bool(headings.time_unit("", unit)) and len(known) > 1 and known[0] == 0)) and _rises(known)
 
 
 def _keeps_pace(values: np.ndarray, clock: np.ndarray | None) -> bool:
@@ -189,6 +188,7 @@ def _keeps_pace(values: np.ndarray, clock: np.ndarray | None) -> bool:
     if clock is None:
         return False
     gaps, ticks = np.diff(values), np.diff(clock)
+    gaps *= -1 if np.nanmedian(gaps) * np.nanmedian(ticks) < 0 else 1  # a countdown
     together = (gaps * np.nanmedian(ticks) >= 0) & (ticks * np.nanmedian(ticks) >= 0)
     pauses = np.abs(ticks) > 20 * np.abs(ticks[ticks != 0]).min(initial=np.inf, where=True) + np.nanmean(np.abs(ticks))
     ours, theirs = (np.cumsum(x[together & ~pauses]) for x in (gaps, ticks))
@@ -202,11 +202,8 @@ def _are_intervals(start: str, end: str, values: dict[str, np.ndarray], texts: S
         return start in texts
     ordered = _rises(values[start]) or len(values[start]) == 1 or not values[start].any()
     meet = np.allclose(values[end][:-1], values[start][1:]) and len(values[start]) > 1
-    return (
-        ordered
-        and (meet or len(values[start]) >= _FEWEST_ROWS or "start" in headings.words(start))
-        and bool(np.all(values[end] >= values[start]))
-    )
+    likely = meet or len(values[start]) >= _FEWEST_ROWS or "start" in headings.words(start)
+    return ordered and likely and bool(np.all(values[end] >= values[start]))
 
 
 def _in_stretches(table: Table, name: str, values: dict[str, np.ndarray]) -> bool:
@@ -215,9 +212,8 @@ def _in_stretches(table: Table, name: str, values: dict[str, np.ndarray]) -> boo
         return True
     whole = not (_known(values[name]) % 1).any() and fold(name) not in _EVERYDAY_WORDS
     stretches = 1 + int(np.count_nonzero(np.diff(np.nan_to_num(values[name], nan=-1))))
-    return stretches <= max(len(values[name]) / 4, 1) or (
-        whole and len(np.unique(values[name])) <= max(len(values[name]) / 4, 2)
-    )
+    quarter = len(values[name]) / 4
+    return stretches <= max(quarter, 1) or (whole and len(np.unique(values[name])) <= max(quarter, 2))
 
 
 def _by_name(table: Table, name: str, values: dict[str, np.ndarray], roles: Roles) -> str:
@@ -228,23 +224,16 @@ def _by_name(table: Table, name: str, values: dict[str, np.ndarray], roles: Role
     if role in ("group", "recording", "id", "split") and whole and _in_stretches(table, name, values):
         # Text that changes with every row, such as a word or a picture's name, divides nothing.
         each_row = own is None and len(table) > 2 and len(table.runs(name)[0]) == len(table) and having(roles, "time")
-        return (
-            "unused"
-            if each_row and len(set(table.head[name])) == len(table.head[name]) and not tool_of(table)
-            else role
-        )
+        all_differ = len(set(table.head[name])) == len(table.head[name])
+        return "unused" if each_row and all_differ and not tool_of(table) else role
     if own is None:
         return "split" if names_splits(table.runs(name)[1]) else "text"
     counts = whole and np.mean(np.isin(np.diff(own), (0, 1, -1))) > 0.9 and _rises(own) if len(own) > 1 else whole
     counts = counts or (whole and len(own) >= _FEWEST_ROWS and _is_steady(own)) or (whole and fold(name) == "frame")
     if (role in ("counter", "id") or headings.is_numbering(name)) and counts:
         return "unused"
-    if (
-        headings.is_about_labels(name)
-        and whole
-        and _in_stretches(table, name, values)
-        and not headings.is_measure(name)
-    ):
+    coded = whole and headings.is_about_labels(name) and not headings.is_measure(name)
+    if coded and _in_stretches(table, name, values):
         return "unused"
     calendar = headings.words(name) in [(word,) for word in ("year", "month", "day", "hour", "minute", "second")]
     return "unused" if calendar and whole else "feature"
@@ -265,9 +254,8 @@ def _of_text(table: Table, name: str, roles: Roles, options: Options, notes: Fin
         notes.say(f"No column is called 'label', so the labels are those of {name!r}. `label` picks another.")
         return "label"
     same_stretches = labels and np.array_equal(table.runs(labels[0])[0], starts)
-    if len(distinct) == 1 or (
-        same_stretches and len(set(zip(cells, table.runs(labels[0])[1], strict=True))) <= len(set(cells))
-    ):
+    same = same_stretches and len(set(zip(cells, table.runs(labels[0])[1], strict=True))) <= len(set(cells))
+    if len(distinct) == 1 or same:
         return "unused"
     raise ValueError(
         f"The column {name!r} of '{table.path}' sorts the rows into {brief(sorted(distinct), 4)}, which may be "

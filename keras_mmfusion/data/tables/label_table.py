@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.data.names import brief, fold, id_key
+from keras_mmfusion.data.names import brief, fold, id_key, say_which
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.source import Segment, Source
+from keras_mmfusion.data.splitting import SPLITS, split_name
 from keras_mmfusion.data.tables import clocks, headings
-from keras_mmfusion.data.tables.columns import having, names_splits, say_which, stated_roles, tool_of
+from keras_mmfusion.data.tables.columns import having, names_splits, stated_roles, tool_of
 from keras_mmfusion.data.tables.table import MISSING, TRUTHS, Table
 
 KEYS = ("id", "recording", "group")
@@ -43,11 +44,8 @@ class LabelTable:
         free = [name for name in table.names if name not in self.roles and name not in table.unnamed]
         splits = [name for name in free if names_splits(table.texts(name))]
         for role in ("split", "label", "start", "end", "duration", *KEYS):
-            named = [
-                n
-                for n in [*headings.with_role(free, role), *(splits if role == "split" else ())]
-                if n not in self.roles
-            ]
+            named = headings.with_role(free, role) + (splits if role == "split" else [])
+            named = [name for name in named if name not in self.roles]
             if role not in self.roles.values() or role in ("id", "recording"):
                 self.roles |= dict.fromkeys(named if role in KEYS else named[:1], role)
 
@@ -61,7 +59,7 @@ class LabelTable:
         group = next(iter(people + [name for name in having(roles, "recording") if name not in used]), None)
         splits = having(roles, "split")
         if options.labelled and not options.like:
-            self._check_others(labels, is_settled=bool(people or splits or options.split))
+            self._check_others(labels, bool(people), bool(splits or options.split))
         described = {name: roles.get(name, "unused") for name in table.names if name not in table.unnamed}
         described |= {name: "unused" for name in having(roles, "group", "recording") if name not in used}
         self.source.reading.columns.setdefault("label table", described | ({group: "group"} if group else {}))
@@ -97,10 +95,8 @@ class LabelTable:
         starts, ends = times[0].seconds[table.filled], times[-1].seconds[table.filled]
         if len(names) == 1:
             order = np.lexsort((starts, recordings))
-            ends, same = (
-                np.full(self.count, np.inf),
-                np.array(recordings)[order[1:]] == np.array(recordings)[order[:-1]],
-            )
+            ends, owners = np.full(self.count, np.inf), np.array(recordings)[order]
+            same = owners[1:] == owners[:-1]
             ends[order[:-1][same]] = starts[order[1:][same]]
         elif roles[names[1]] == "duration":
             ends = starts + ends
@@ -114,11 +110,8 @@ class LabelTable:
         return [usual[cell] for cell in cells]
 
     def _is_label_again(self, name: str, labels: Sequence[Any] | None) -> bool:
-        if (
-            labels is None
-            or name in stated_roles(self.table, self.options)
-            or (headings.hint(name)[0] == "group" and headings.words(name)[0] != "group")
-        ):
+        names_people = headings.hint(name)[0] == "group" and headings.words(name)[0] != "group"
+        if labels is None or names_people or name in stated_roles(self.table, self.options):
             return False
         cells = self.table.texts(name)
         return len(set(cells)) == len(set(map(str, labels))) == len(set(zip(cells, map(str, labels), strict=True)))
@@ -130,13 +123,16 @@ class LabelTable:
         index = table.names[0] in table.unnamed and all(map(str.isdigit, table.texts(table.names[0])))
         return [name for name in others if not (index and name == table.names[0])]
 
-    def _check_others(self, labels: Sequence[Any] | None, is_settled: bool) -> None:
+    def _check_others(self, labels: Sequence[Any] | None, has_people: bool, has_splits: bool) -> None:
         """A column that sorts the rows may name people or folds, which a drawn split would ignore."""
         others = self._others()
-        for name in () if is_settled else others:
+        for name in () if has_splits else others:
             cells = self.table.texts(name)
             distinct = set(map(id_key, cells))
             fold_like = bool({"fold", "holdout", "test", "train"} & set(headings.words(name)))
+            fold_like |= not set(map(split_name, distinct)).isdisjoint(SPLITS)
+            if has_people and not fold_like:
+                continue
             sorts = 3 - fold_like <= len(distinct) <= 0.75 * self.count and sum(map(bool, cells)) > 0.8 * self.count
             amounts = self.table.is_numeric(name) and any(re.search(r"\d[.,]\d", key) for key in distinct)
             if sorts and not amounts and not headings.is_measure(name) and not self._is_label_again(name, labels):

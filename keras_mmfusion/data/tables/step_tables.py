@@ -3,18 +3,17 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import cache
 
 import numpy as np
 
 from keras_mmfusion.data import limits
-from keras_mmfusion.data.names import brief, fold, id_key
+from keras_mmfusion.data.names import brief, fold, id_key, matching, say_which
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.source import TARGET, RawStream, Recording, Segment, Source
 from keras_mmfusion.data.streams import steps_with_values
 from keras_mmfusion.data.tables import clocks, headings
-from keras_mmfusion.data.tables.columns import Roles, decide, having, say_which, tool_of
+from keras_mmfusion.data.tables.columns import Roles, decide, having, tool_of
 from keras_mmfusion.data.tables.table import MISSING, Table
 from keras_mmfusion.data.timeline import EPSILON, in_order, spread_ties, usual_gap
 
@@ -62,26 +61,20 @@ class StepTables:
         self, table: Table, stream: str | None, own_labels: bool, grouping: Streams | None
     ) -> tuple[Roles, Streams]:
         options = self.options
-        chosen = dict(options.like.feature_names if options.like and table.has_header else {}) | dict(
-            options.columns or {}
-        )
-        chosen = {
-            name: [own] if isinstance(own, str) else own for name, own in chosen.items() if stream in (None, name)
-        }
+        trained = options.like.feature_names if options.like and table.has_header else {}
+        chosen = {name: own for name, own in (trained | options.column_patterns).items() if stream in (None, name)}
         if stream is None and options.like and not options.columns:  # a sensor may be absent altogether
-            chosen = {
-                n: own for n, own in chosen.items() if set(map(fold, own)) & set(map(fold, table.names))
-            } or chosen
-        named = table.require(
-            [name for own in chosen.values() for name in own if "*" not in name or name in table.names]
-        )
+            present = set(map(fold, table.names))
+            chosen = {name: own for name, own in chosen.items() if present & set(map(fold, own))} or chosen
+        named = table.require([n for own in chosen.values() for n in own if "*" not in n or n in table.names])
         roles = decide(table, options, self.source.notes, own_labels, named)
         features = having(roles, "feature")
         if not features:
             raise ValueError(f"'{table.path}' has no feature columns: {brief(table.names)} only describe its rows.")
         streams: Streams
         if chosen:
-            streams = {name: _matching(table, features, patterns) for name, patterns in chosen.items()}
+            owner = f"The header of '{table.path}'"
+            streams = {name: matching(patterns, features, table.names, owner) for name, patterns in chosen.items()}
         elif stream is not None or tool_of(table):
             streams = {stream or ("face" if tool_of(table) == "OpenFace" else "voice"): features}
         else:
@@ -112,7 +105,7 @@ class StepTables:
         restarts: Counter[str] = Counter()
         pieces = table.pieces() if own_labels and divide else iter([table])
         piece = next(pieces, table)
-        if divide and not piece.filled.any():
+        if (divide or grouping) and not piece.filled.any():
             raise ValueError(f"'{table.path}' has a header but no rows.")
         roles, streams = self.plan(piece, stream, own_labels, grouping)
         for column in having(roles, "unused") if name else ():
@@ -195,13 +188,9 @@ class StepTables:
                 title = f"{own_name}#{restarts[own_name] + 1}" if restarts[own_name] else own_name
                 found = {own: raw.rows(part)._replace(times=moments) for own, raw in whole.items()}
                 if real is not None:
-                    found = {
-                        own: raw._replace(real=real[part] & (True if raw.real is None else raw.real))
-                        for own, raw in found.items()
-                    }
-                segment = Segment(
-                    title, split=described.get("split"), group=described.get("group"), id=title, file=str(table.path)
-                )
+                    found = {n: x._replace(real=real[part] & (x.real is None or x.real)) for n, x in found.items()}
+                split, group = described.get("split"), described.get("group")
+                segment = Segment(title, split=split, group=group, id=title, file=str(table.path))
                 if labels is None:
                     yield Recording(title, found, [segment])
                     continue
@@ -275,14 +264,6 @@ class StepTables:
             else:
                 segments.append(whole._replace(start=start, end=end, label=label, id=None))
         return segments
-
-
-def _matching(table: Table, features: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    chosen = []
-    for pattern in patterns:
-        matches = [name for name in features if "*" in pattern and fnmatchcase(name, pattern.replace("[", "[[]"))]
-        chosen += matches or table.require([pattern])
-    return list(dict.fromkeys(chosen))
 
 
 def _codes(table: Table, name: str, spell: Callable[[str], str] = str) -> tuple[np.ndarray, list[str]]:
