@@ -13,7 +13,7 @@ from benchmarks import inputs
 from benchmarks.inputs import MULT_BATCH, MULT_WIDTHS
 
 # The peer has none of these.
-PLAIN = {"kernel_size": 1, "movement": False, "stream_dropout": 0.0, "offset_noise": 0.0}
+PLAIN = {"kernel_size": 1, "plain": True, "stream_dropout": 0.0}
 _TRANSFORMER = {"pooling": "last", "attention_dropout": 0.1, "embedding_dropout": 0.25, "output_dropout": 0.0}
 OPTIONS: dict[str, dict[str, Any]] = {
     "mult": {"width": 30, "num_heads": 5, "depth": 5, **_TRANSFORMER},
@@ -80,7 +80,9 @@ def volumes(head_width: int, count: int) -> Callable[[], Any]:
 
 
 def with_streams(model: str, streams: int) -> mmf.zoo.FusionModel:
-    return getattr(mmf.zoo, model)({f"stream{index}": 16 for index in range(streams)}, width=32, num_heads=4, depth=2)
+    return getattr(mmf.zoo, model)(
+        {f"stream{index}": 16 for index in range(streams)}, width=32, num_heads=4, depth=2, movement=True
+    )
 
 
 def streams_step(model: str, streams: int, count: int) -> Callable[[], Any]:
@@ -90,13 +92,21 @@ def streams_step(model: str, streams: int, count: int) -> Callable[[], Any]:
 
 
 def many_samples(samples: int) -> Callable[[], Any]:
-    """From ragged lists to the end of one epoch of the default MulT."""
+    """From ragged lists to the end of one epoch of a plain MulT."""
     random = np.random.default_rng(0)
     lengths = np.minimum(random.geometric(1 / 12, samples), 50)
     lists = {name: [random.standard_normal((n, w), "float32") for n in lengths] for name, w in MULT_WIDTHS.items()}
-    return lambda: mmf.train("mult", mmf.data.from_arrays(lists, random.normal(size=samples)), epochs=1, verbose=0)
+    return lambda: mmf.train(
+        "mult",
+        mmf.data.from_arrays(lists, random.normal(size=samples)),
+        movement=True,
+        balance=True,
+        epochs=1,
+        verbose=0,
+    )
 
 
 def long_inference(model: str, steps: int) -> Callable[[], Any]:
-    built, (arrays, _) = getattr(mmf.zoo, model)(), inputs.dense(MULT_WIDTHS, 2, steps)
+    options = {"depth": 2} if model == "gramformer" else {}
+    built, (arrays, _) = getattr(mmf.zoo, model)(movement=True, **options), inputs.dense(MULT_WIDTHS, 2, steps)
     return lambda: mmf.predict(built, arrays)

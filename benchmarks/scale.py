@@ -63,7 +63,7 @@ def train(folder: Path, name: str, steps: int | None) -> dict[str, float]:
             ends.append(time.perf_counter())
 
     opening, data = _timed(lambda: mmf.data.load(folder))
-    scaling, model = _timed(lambda: getattr(mmf.zoo, name)(data, strides="auto"))
+    scaling, model = _timed(lambda: getattr(mmf.zoo, name)(data, strides="auto", movement=True, spread=True))
     hashing, _ = _timed(data.fingerprint)
     batches = TimedBatches(data.train, BATCH_SIZE, shuffle=True, seed=0)
     model.fit(

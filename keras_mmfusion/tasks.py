@@ -9,6 +9,9 @@ from keras import ops
 from keras_mmfusion import checks, metrics
 from keras_mmfusion.spec import Spec
 
+_SMOOTHING = 0.1
+_DOUBT = 0.02
+
 
 class Task:
     """What differs between tasks. `TASKS` holds one of each.
@@ -36,8 +39,24 @@ class Task:
     def activation(self, scores: Any) -> Any:
         return scores
 
+    def scores_of(self, outputs: Any) -> Any:
+        """About the inverse of `activation`: a probability of 0, which trees give, must not be a veto."""
+        return outputs
+
     def keras_metrics(self) -> list[keras.Metric]:
         return []
+
+    def loss_of_scores(self, labels: Any, scores: Any) -> Any:
+        """The loss [heads, batch] of several heads' scores [heads, batch, outputs], before the activation."""
+        return ops.mean(ops.abs(scores - ops.reshape(ops.cast(labels, "float32"), (-1, scores.shape[-1]))), axis=-1)
+
+    def smoothing_loss(self, scores: Any) -> Any:
+        """What label smoothing adds to that loss."""
+        return 0.0
+
+    def log_prior(self, targets: np.ndarray, outputs: int) -> np.ndarray:
+        """The scores of a model that knows only how common each output is."""
+        return np.zeros(outputs)
 
     def prior(self, targets: np.ndarray) -> np.ndarray:
         """What the baseline predicts, from the training split's targets."""
@@ -115,8 +134,23 @@ class Classification(Task):
     def activation(self, scores: Any) -> Any:
         return ops.softmax(scores)
 
+    def scores_of(self, outputs: Any) -> Any:
+        return ops.log(outputs + _DOUBT / outputs.shape[-1])
+
     def keras_metrics(self) -> list[keras.Metric]:
         return [keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
+
+    def loss_of_scores(self, labels: Any, scores: Any) -> Any:
+        truth = ops.one_hot(ops.reshape(ops.cast(labels, "int32"), (-1,)), scores.shape[-1], dtype="float32")
+        return -ops.sum(truth * ops.log_softmax(scores), axis=-1)
+
+    def smoothing_loss(self, scores: Any) -> Any:
+        return -_SMOOTHING * ops.mean(ops.log_softmax(scores), axis=-1)
+
+    def log_prior(self, targets: np.ndarray, outputs: int) -> np.ndarray:
+        counts = np.bincount(targets.ravel(), minlength=outputs)
+        # A class that has no sample must not be favoured for being rare.
+        return np.log(np.where(counts > 0, counts / counts.max(), 1))
 
     def prior(self, targets: np.ndarray) -> np.ndarray:
         return np.asarray(np.bincount(targets.ravel()).argmax())
@@ -145,8 +179,19 @@ class Multilabel(Task):
     def activation(self, scores: Any) -> Any:
         return ops.sigmoid(scores)
 
+    def scores_of(self, outputs: Any) -> Any:
+        return ops.log((outputs + _DOUBT / 2) / (1 - outputs + _DOUBT / 2))
+
     def keras_metrics(self) -> list[keras.Metric]:
         return [keras.metrics.BinaryAccuracy(name="accuracy")]
+
+    def loss_of_scores(self, labels: Any, scores: Any) -> Any:
+        truth = ops.reshape(ops.cast(labels, "float32"), (-1, scores.shape[-1]))
+        return ops.mean(ops.softplus(scores) - truth * scores, axis=-1)
+
+    def log_prior(self, targets: np.ndarray, outputs: int) -> np.ndarray:
+        yes = targets.sum(axis=0, dtype="float64")
+        return np.where((yes > 0) & (yes < len(targets)), np.log((yes + 1) / (len(targets) - yes + 1)), 0)
 
     def decide(self, targets: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return targets > 0.5, outputs > 0.5

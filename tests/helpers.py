@@ -27,12 +27,14 @@ _SMALL = {
     "raven": {"width": 8, "frame_units": 5},
     "mctn": {"width": 8},
     "tfn": {"width": 6, "encoder_units": 12, "hidden_units": 12},
+    "concatenation": {"hidden_units": 12},
+    "minirocket": {"features": 600},
     "lmf": {"width": 6, "encoder_units": 12, "rank": 2},
 }
 
 
 def small_options(name):
-    return _SMALL.get(name, {})
+    return {"stem_width": 8, **_SMALL.get(name, {})}
 
 
 def small(name, data=WIDTHS, **options):

@@ -17,7 +17,7 @@ class Batches(keras.utils.PyDataset):
         shapes: The padded length of each stream, for each bucket.
     """
 
-    def __init__(self, split: Any, batch_size: int, shuffle: bool, seed: int) -> None:
+    def __init__(self, split: Any, batch_size: int, shuffle: bool, seed: int, uses: int | None = None) -> None:
         super().__init__()
         self.split = split
         self.batch_size = batch_size
@@ -26,7 +26,7 @@ class Batches(keras.utils.PyDataset):
         self.epoch = 0
         self._zeros = Recycler(2 * len(split.streams))
         self._lengths = length_table(split.streams, split.spec.aligned)
-        self._buckets = length_buckets(self._lengths, batch_size)
+        self._buckets = length_buckets(self._lengths, batch_size, uses)
         self.shapes = [self._lengths[rows].max(axis=0) for rows in self._buckets]
         self._plan = self._make_plan()
 

@@ -13,6 +13,9 @@ from keras_mmfusion.spec import mask_key
 MAX_BUCKETS = 6
 # A further bucket costs a compilation and narrows the shuffling, so it must save this share of the steps.
 MIN_SAVING = 0.08
+# A compilation takes as long as about this many training steps; but to save this share is always worth one.
+_COMPILATION = 500
+_ALWAYS_SAVED = 0.6
 # Long samples are predicted in smaller batches, of at most this many steps in all.
 _MAX_STEPS = 2**15
 
@@ -27,18 +30,23 @@ def length_table(streams: Mapping[str, Ragged], aligned: bool) -> np.ndarray:
     return np.broadcast_to(lengths.max(axis=1, keepdims=True), lengths.shape) if aligned else lengths
 
 
-def length_buckets(lengths: np.ndarray, batch_size: int) -> list[np.ndarray]:
-    """The rows of each bucket, from short to long. All but the last hold a whole number of batches."""
+def length_buckets(lengths: np.ndarray, batch_size: int, uses: int | None = None) -> list[np.ndarray]:
+    """The rows of each bucket, from short to long. All but the last hold a whole number of batches.
+
+    `uses` is how often training will go through them, if that is known: a short run cannot repay a compilation.
+    """
     if len(lengths) <= batch_size:
         return [np.arange(len(lengths))]
     # Ties are broken at random, so that a file sorted by class does not give buckets sorted by class.
     order = np.lexsort((np.random.default_rng(0).random(len(lengths)), lengths.sum(axis=1)))
     batches = np.maximum.reduceat(lengths[order], np.arange(0, len(order), batch_size))
-    cuts = [0, len(batches)]
+    cuts, least = [0, len(batches)], max(MIN_SAVING, 2 / len(batches))
+    if uses and compiles_each_shape():
+        least = max(least, min(_COMPILATION / (uses * len(batches)), _ALWAYS_SAVED))
     while len(cuts) <= MAX_BUCKETS:
         total = sum((stop - start) * batches[start:stop].max(axis=0).sum() for start, stop in pairwise(cuts))
         saving, cut = max(_best_cut(batches[start:stop], start) for start, stop in pairwise(cuts))
-        if saving < max(MIN_SAVING, 2 / len(batches)) * total:
+        if saving < least * total:
             break
         cuts = sorted([*cuts, cut])
     return [order[start * batch_size : stop * batch_size] for start, stop in pairwise(cuts)]

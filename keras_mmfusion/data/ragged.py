@@ -9,6 +9,7 @@ import numpy as np
 from keras_mmfusion.data.recycling import Recycler
 
 _RELEASE_AFTER_BYTES = 2**24
+_MOST_SAMPLED_VALUES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,17 @@ class Ragged:
         """Each sample's real steps."""
         for steps, real in self.samples():
             yield steps if real is None else steps[real]
+
+    def sampled(self, most: int = 512) -> "Ragged":
+        """A fixed random choice of the samples that have the stream, few enough to hold in memory."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.lengths))[:most]
+        enough = np.searchsorted(np.cumsum(self.lengths[rows]) * self.width, _MOST_SAMPLED_VALUES) + 1
+        return self.select(np.sort(rows[:enough]))
+
+    def finite_samples(self, fill: np.ndarray) -> Iterator[np.ndarray]:
+        """The real steps of each sample that has any, in float64, with `fill` for non-finite values."""
+        for steps in filter(len, self.real_steps()):
+            yield np.where(np.isfinite(steps), steps, fill).astype("float64")
 
     def movement(self, mean: np.ndarray, run: int) -> np.ndarray:
         """Each feature's root-mean-square change between the averages of neighbouring runs of steps."""

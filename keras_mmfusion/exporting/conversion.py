@@ -14,7 +14,7 @@ from keras_mmfusion.children import call_in_child, can_import
 from keras_mmfusion.exporting.formats import Format
 from keras_mmfusion.exporting.interface import Arrays, Interface, interface_of
 from keras_mmfusion.exporting.probes import TOLERANCES, Probe
-from keras_mmfusion.exporting.streaming import Stepper, run_steps
+from keras_mmfusion.exporting.streaming import run_steps, stepper_for
 from keras_mmfusion.inference.runners import Runner, set_runner
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.zoo.copying import copy_of
@@ -71,7 +71,7 @@ def _convert(model: FusionModel, job: Job) -> Outcome:
     """Takes a `portable_copy`, which it uses up."""
     # A step of every stream at a time is what aligned means.
     traced = copy_of(model, spec=replace(model.spec, aligned=True).to_config()) if job.streaming else model
-    state_size = Stepper(traced).state_size if job.streaming else None
+    state_size = stepper_for(traced).state_size if job.streaming else None
     interface = interface_of(model, state_size)
     implementation = job.format.implementation()
     with _naming_errors(f"{type(model).__name__} could not be converted to {job.format.name}"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.version import __version__
+from keras_mmfusion.zoo.blend import Blend
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 Arrays = dict[str, np.ndarray]
@@ -62,7 +63,7 @@ def interface_of(model: FusionModel, state_size: int | None = None, quantize: st
     output, state, next_state = (_unused(name, inputs) for name in ("output", "state", "next_state"))
     if state_size:
         inputs[state] = Input(("batch", state_size), "float32")
-    about = {
+    about: dict[str, Any] = {
         "model": type(model).__name__,
         "version": __version__,
         "streams": {name: int(width) for name, width in spec.streams.items()},
@@ -73,6 +74,8 @@ def interface_of(model: FusionModel, state_size: int | None = None, quantize: st
         "padding_is_data": model.padding_is_data,
         "quantize": quantize,
     }
+    if isinstance(model, Blend):
+        about["made_of"] = model.made_of
     return Interface(inputs, output, state, next_state, state_size, spec.per_step, about)
 
 

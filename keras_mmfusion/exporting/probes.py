@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_mmfusion.exporting.interface import Arrays
+from keras_mmfusion.exporting.streaming import window_of
 from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.tasks import task_of
@@ -41,12 +42,14 @@ def make_probes(model: FusionModel, streaming: bool) -> list[Probe]:
     extra = np.zeros(count, int) if in_step else np.arange(count)
     span = np.add(model.kernel_size, 3) * model.strides
     span = np.full(count, span.max()) if in_step else span
-    ragged = _batch(model, random, count + 3, span + 3 + 2 * extra)
+    # Past its window, a streaming artifact forgets the oldest steps.
+    most = window_of(model) if streaming and not model.plain else np.iinfo(int).max
+    ragged = _batch(model, random, count + 3, np.minimum(span + 3 + 2 * extra, most))
     # Only in an aligned model does a hole in one stream leave the streams in step.
     _damage(ragged, list(model.spec.streams), random, same_holes=streaming and not model.spec.aligned)
     batches = {
         "padding, non-finite values and missing streams": ragged,
-        "one longer sample": _batch(model, random, 1, 3 * span + 4 + extra[::-1]),
+        "one longer sample": _batch(model, random, 1, np.minimum(3 * span + 4 + extra[::-1], most)),
         "samples of one step": _batch(model, random, 2, np.ones(count, int)),
     }
     with _full_precision():
@@ -60,9 +63,12 @@ def _batch(model: FusionModel, random: np.random.Generator, rows: int, steps: np
     """Values in the training data's units, which change from step to step about as much as the data's do."""
     batch, stem = {}, model.stem
     for index, (name, width) in enumerate(model.spec.streams.items()):
+        centre, scale = stem.means[index].numpy(), stem.scales[index].numpy()
         change = np.minimum(stem.movement_scales[index].numpy(), 1) if model.movement else 1
+        if encoder := stem.encoder(index):
+            centre, (scale, _, change) = encoder.centre.numpy(), np.split(encoder.view_scales.numpy(), 3)
         values = random.normal(size=(rows, 1, width)) + change * random.normal(size=(rows, steps[index], width))
-        batch[name] = (stem.means[index].numpy() + stem.scales[index].numpy() * values / 2**0.5).astype("float32")
+        batch[name] = (centre + scale * values / 2**0.5).astype("float32")
         batch[mask_key(name)] = np.ones((rows, steps[index]), "int32")
     return batch
 

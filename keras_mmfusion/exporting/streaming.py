@@ -14,6 +14,8 @@ from keras_mmfusion.ops.masks import Stream, Tensor, gather_steps, masked, reord
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
+_WINDOW_WITHOUT_DATA = 256
+
 
 def check_streamable(model: FusionModel) -> None:
     name = type(model).__name__
@@ -27,7 +29,7 @@ def check_streamable(model: FusionModel) -> None:
         f"was built for streams of different lengths, {model.spec.lengths}": len(set(model.spec.lengths or [1])) > 1,
         f"has different strides, {model.strides}": len(set(model.strides)) > 1,
         f"aligns its streams by {model.align!r}": model.align != "resample",
-        "has a strided convolution": max(model.kernel_size) >= model.strides[0] > 1,
+        "has a strided convolution": model.plain and max(model.kernel_size) >= model.strides[0] > 1,
         "has 'valid' kernels of different sizes": model.conv_padding == "valid" and len(set(model.kernel_size)) > 1,
     }
     for obstacle in filter(obstacles.get, obstacles):
@@ -37,8 +39,40 @@ def check_streamable(model: FusionModel) -> None:
         )
 
 
+def stepper_for(model: FusionModel) -> "Stepper | WindowStepper":
+    return Stepper(model) if model.plain else WindowStepper(model)
+
+
+class WindowStepper:
+    """Steps an aligned model with encoders. They scale and time a step by its whole sample, so nothing can be reused.
+
+    The state holds the latest raw steps, as many as the longest training sample had, and each call scores them.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.window = window_of(model)
+        # A buffer's last feature is its mask.
+        self.widths = [width + 1 for width in model.spec.streams.values()]
+        self.state_size = self.window * sum(self.widths)
+
+    def __call__(self, inputs: Mapping[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        entries = [_entry(self.model, index, inputs) for index in range(len(self.widths))]
+        older = ops.reshape(state, (-1, self.window, sum(self.widths)))[:, 1:]
+        moved = _flat(ops.concatenate([older, ops.concatenate(entries, axis=-1)], axis=1))
+        state = ops.where(_filled(entries) > 0, moved, state)
+        steps = ops.reshape(state, (-1, self.window, sum(self.widths)))
+        buffers = ops.split(steps, list(accumulate(self.widths))[:-1], axis=-1)
+        return self.model.call(_as_inputs(list(self.model.spec.streams), buffers), training=False), state
+
+
+def window_of(model: FusionModel) -> int:
+    longest = int(model.stem.longest.numpy()[0]) if hasattr(model.stem, "longest") else 0
+    return max(longest or _WINDOW_WITHOUT_DATA, 2)
+
+
 class Stepper:
-    """Steps an aligned model. After any number of steps, the output is the whole model's on those steps.
+    """Steps an aligned, plain model. After any number of steps, the output is the whole model's on those steps.
 
     The stem's movement, pooling and convolution look at neighbouring steps, even later ones. So the state holds
     the last few raw steps, and the recurrent state from before them. Each call runs the stem on that buffer. Steps
@@ -74,9 +108,9 @@ class Stepper:
 
         before = _filled(buffers)
         slot = ops.expand_dims(ops.cast(ops.equal(step_numbers(self.capacity), before), "float32"), -1)
-        buffers = [buffer + slot * self._entry(index, inputs) for index, buffer in enumerate(buffers)]
+        buffers = [buffer + slot * _entry(self.model, index, inputs) for index, buffer in enumerate(buffers)]
         pending = ops.maximum(before // self.stride - self.ahead, 0)
-        streams = self.model.stem.prepare(_as_inputs(names, buffers), False)
+        streams = self.model.stem.prepare(_as_inputs(names, buffers), False).streams
         with looping_with(python_loop):
             fused, new = self.model.advance(_steps(streams, pending, 1), old, False)
             if self.ahead:
@@ -88,17 +122,18 @@ class Stepper:
         kept = [_flat(gather_steps(ops.pad(x, [[0, 0], [0, self.stride], [0, 0]]), shift)) for x in buffers]
         for was, now, start, axis in zip(parts[len(names) :], new, initial, self.batch_axes, strict=True):
             kept.append(ops.where(final, _flat(ops.moveaxis(now - start, axis, 0), was), _flat(was)))
-        output = self.model.head.score(fused, False) if self.model.include_top else fused
+        output = self.model.head.activate(self.model.head.scores(fused, False)) if self.model.include_top else fused
         if self.model.spec.per_step:
             output = masked(output, filled > before).values[:, 0]
         return output, ops.concatenate(kept, axis=1)
 
-    def _entry(self, index: int, inputs: Mapping[str, Tensor]) -> Tensor:
-        """One stream's new step and its mask, [batch, 1, width + 1]: finite, and zero where the step is not real."""
-        name = list(self.model.spec.streams)[index]
-        values = ops.where(ops.abs(inputs[name]) < float("inf"), inputs[name], self.model.stem.means[index].value)
-        entry = ops.expand_dims(ops.pad(values, [[0, 0], [0, 1]], constant_values=1.0), 1)
-        return masked(entry, ops.expand_dims(inputs[mask_key(name)], 1)).values
+
+def _entry(model: FusionModel, index: int, inputs: Mapping[str, Tensor]) -> Tensor:
+    """One stream's new step and its mask, [batch, 1, width + 1]: finite, and zero where the step is not real."""
+    name = list(model.spec.streams)[index]
+    values = ops.where(ops.abs(inputs[name]) < float("inf"), inputs[name], model.stem.means[index].value)
+    entry = ops.expand_dims(ops.pad(values, [[0, 0], [0, 1]], constant_values=1.0), 1)
+    return masked(entry, ops.expand_dims(inputs[mask_key(name)], 1)).values
 
 
 def _flat(x: Tensor, like: Tensor = None) -> Tensor:

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_mmfusion.exporting.interface import Interface
-from keras_mmfusion.exporting.streaming import Stepper
+from keras_mmfusion.exporting.streaming import stepper_for
 from keras_mmfusion.ops.loops import Loop, looping_with
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.zoo.fusion_model import FusionModel
@@ -23,7 +23,7 @@ class Graph:
 
 
 def trace(model: FusionModel, interface: Interface, loop: Loop | None = None) -> Graph:
-    stepper = Stepper(model) if interface.state_size else None
+    stepper = stepper_for(model) if interface.state_size else None
     weights = [(variable, variable.numpy()) for variable in model.weights]
 
     def function(*tensors: Tensor) -> list[Tensor]:

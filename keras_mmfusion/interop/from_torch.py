@@ -29,8 +29,6 @@ def from_torch(
     """
     importer = _IMPORTERS[checks.one_of("name", name, _IMPORTERS)]
     state = StateDict(state_dict_or_path)
-    model = importer(
-        state, **{"padding_is_data": True, "movement": False, "stream_dropout": 0.0, "offset_noise": 0.0, **options}
-    )
+    model = importer(state, **{"padding_is_data": True, "plain": True, "stream_dropout": 0.0, **options})
     state.check_all_used()
     return model

@@ -88,7 +88,7 @@ class MapLayer(keras.layers.Layer):
     def add_norm(self, name: str, stack: Shape, width: int) -> None:
         self.add_map(name, (*stack, width, 1), (*stack, width, 1), "ones")
 
-    def add_statistic(self, name: str, width: int, initializer: str) -> keras.Variable:
+    def add_statistic(self, name: str, width: int, initializer: Any) -> keras.Variable:
         """A fitted, untrained vector that stays float32 under mixed precision."""
         return self.add_weight((width,), initializer, "float32", trainable=False, autocast=False, name=name)
 

@@ -1,4 +1,4 @@
-"""The callback that runs the recipe: schedule, weight averaging, early stopping, best weights and checkpoints."""
+"""The callback that runs the recipe: schedule, augmentation, weight averaging, best weights and checkpoints."""
 
 import math
 import time
@@ -8,11 +8,14 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
+from keras_mmfusion.layers.inner.stem import USUAL_AUGMENTED
 from keras_mmfusion.zoo.encoders.fine_tuning import changing
 from keras_mmfusion.zoo.registry import Recipe
 
 # The share of the newest epoch in the running average of the weights.
-_NEWEST = 0.25
+_NEWEST = 0.5
+# A training accuracy below this, and no better than validation's, means that augmentation hides the labels.
+_FITS = 0.97
 
 
 class Checkpoints(Protocol):
@@ -28,7 +31,6 @@ class RecipeCallback(keras.callbacks.Callback):
         self,
         model: keras.Model,
         recipe: Recipe,
-        task: str,
         validation_size: int,
         folder: Checkpoints | None,
         say: Callable[[str], None],
@@ -36,7 +38,8 @@ class RecipeCallback(keras.callbacks.Callback):
         super().__init__()
         self.set_model(model)
         self.recipe = recipe
-        self.task = task
+        self.epochs = recipe.epochs or 1
+        self.rate = recipe.learning_rate or float(model.optimizer.learning_rate.numpy())
         self.validation_size = validation_size
         self.folder = folder
         self.say = say
@@ -52,18 +55,27 @@ class RecipeCallback(keras.callbacks.Callback):
 
     @property
     def best_epoch(self) -> int:
-        """Counted from 1: the lowest validation loss; for classes, the last epoch tied for the best accuracy."""
-        if self.task != "classification":
+        """Counted from 1: the last epoch tied for the best macro F1 or, where there is none, the lowest loss."""
+        if "val_f1_macro" not in self.history[0]:
             return 1 + int(np.argmin([logs["val_loss"] for logs in self.history]))
         # Within one standard error is a tie. A strict maximum often keeps a lucky, half-trained early epoch.
-        accuracy = np.array([logs["val_accuracy"] for logs in self.history])
-        top = accuracy.max()
-        return 1 + int(np.flatnonzero(accuracy >= top - math.sqrt(top * (1 - top) / self.validation_size))[-1])
+        scores = np.array([logs["val_f1_macro"] for logs in self.history])
+        top = min(scores.max(), 1)
+        return 1 + int(np.flatnonzero(scores >= top - math.sqrt(top * (1 - top) / self.validation_size))[-1])
+
+    @property
+    def augmented(self) -> float:
+        """The share of samples to augment next: all while the model fits them, and fewer while that holds it back."""
+        share = 1.0
+        for logs in self.history[1:]:
+            fit, held_out = logs.get("accuracy", 1), logs.get("val_accuracy", 0)
+            share = max(share - 0.34, 0) if fit < min(_FITS, held_out + 0.02) else min(share + 0.17, 1)
+        return share
 
     @property
     def done(self) -> bool:
         epochs = len(self.history)
-        return epochs > 0 and (epochs >= self.recipe.epochs or epochs - self.best_epoch >= self.recipe.patience)
+        return epochs > 0 and (epochs >= self.epochs or epochs - self.best_epoch >= self.recipe.patience)
 
     def run(self, x: Any, callbacks: Sequence[Any] = (), initial_epoch: int = 0, **fit_options: Any) -> None:
         """Trains for the epochs that remain, and leaves the model with its best weights."""
@@ -74,12 +86,13 @@ class RecipeCallback(keras.callbacks.Callback):
             self.model.fit(
                 x,
                 initial_epoch=initial_epoch + len(self.history),
-                epochs=self.recipe.epochs,
+                epochs=self.epochs,
                 callbacks=[*callbacks, self],  # last, so that the others see the weights that were validated
                 **fit_options,
             )
         self._assign(self.best_weights)
-        self.model.optimizer.learning_rate = self.recipe.learning_rate  # so that a later `fit` does not start near zero
+        self._augment(USUAL_AUGMENTED)
+        self.model.optimizer.learning_rate = self.rate  # so that a later `fit` does not start near zero
 
     @property
     def _weights(self) -> list[keras.Variable]:
@@ -90,11 +103,18 @@ class RecipeCallback(keras.callbacks.Callback):
         for weight, value in zip(self._weights, values, strict=True):
             weight.assign(value)
 
+    def _augment(self, share: float) -> None:
+        for weight in self._weights:
+            if weight.name == "augmented":
+                weight.assign(np.full(1, share, "float32"))
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._batches is not None:
             self._batches.epoch = epoch
-        cosine = (1 + math.cos(math.pi * epoch / self.recipe.epochs)) / 2
-        self.model.optimizer.learning_rate = self.recipe.learning_rate * cosine
+        # The rate rises over the first tenth or so, holds, and falls to zero over the second half.
+        rising, falling = (epoch + 1) / (0.1 * self.epochs + 0.9), (self.epochs - epoch - 0.5) / (0.5 * self.epochs)
+        self.model.optimizer.learning_rate = self.rate * min(rising, 1, falling)
+        self._augment(self.augmented)
         self._started = time.perf_counter()
 
     def on_test_begin(self, logs: Any = None) -> None:

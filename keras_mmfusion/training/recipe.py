@@ -5,27 +5,54 @@ from dataclasses import fields, replace
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_mmfusion import checks
+from keras_mmfusion.data import Split
+from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.zoo.encoders.fine_tuning import options_for_training, recipe_with_encoders
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.registry import Recipe, lookup
 
 RECIPE_OPTIONS = tuple(field.name for field in fields(Recipe))
-_USUAL = {"strides": "auto", "balance": True}
-# A smaller training set gets two or three times the epochs, or it would stop after too few updates.
-_USUAL_SAMPLES = 1280
+# An epoch has at least about this many updates, so that validation takes a small share of the time.
+_EPOCH_UPDATES = 30
+_MOST_PASSES = 8
+_FEW_BATCHES = 4
+_FEWEST_EPOCHS = 10
+_MOST_EPOCHS = 20
 
 
 def recipe_for(name: str, data: Dataset, options: Mapping[str, Any]) -> Recipe:
-    """The model's recipe for this much data, with the changes that `options` states."""
-    recipe = lookup(name).recipe
-    factor = min(max(round(_USUAL_SAMPLES / max(len(data.train), 1)), 1), 3)
-    recipe = replace(recipe, epochs=factor * recipe.epochs, patience=factor * recipe.patience)
+    """The model's recipe with the changes that `options` states, and with its epochs and passes for this much data."""
     stated = {key: options[key] for key in RECIPE_OPTIONS if options.get(key) is not None}
     counts: dict[str, Any] = {key: checks.positive(key, stated[key]) for key in stated if key != "learning_rate"}
-    return replace(recipe_with_encoders(recipe, options), **(stated | counts))
+    recipe = replace(recipe_with_encoders(lookup(name).recipe, options), **(stated | counts))
+    recipe = replace(recipe, learning_rate=recipe.rate_for(data.spec, options.get("encoders")))
+    if recipe.epochs:
+        return replace(recipe, passes=recipe.passes or 1)
+    batches = max(len(data.train) / recipe.batch_size, 1)
+    passes = recipe.passes or min(max(round(_EPOCH_UPDATES / batches), 1), _MOST_PASSES)
+    epochs = max(round(recipe.updates / (passes * batches)), 1)
+    if "updates" not in stated:
+        epochs = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    return replace(recipe, epochs=epochs, passes=passes)
+
+
+def training_batches(split: Split, recipe: Recipe, seed: int) -> Batches:
+    """An epoch's passes. A backend that compiles takes seconds for each shape, so there are as few as can be."""
+    rows, size = np.tile(np.arange(len(split)), recipe.passes or 1), recipe.batch_size
+    if len(rows) > _FEW_BATCHES * size:  # a few samples come twice, to fill the last batch
+        rows = np.append(rows, np.random.default_rng(seed).permutation(rows)[: -len(rows) % size])
+    return Batches(split.select(rows).require_samples().require_labels(), size, True, seed, uses=recipe.epochs)
+
+
+def validation_batches(split: Split, recipe: Recipe) -> Batches:
+    """Larger, since nothing is kept for a backward pass; and by length, since their order does not matter."""
+    size = recipe.batch_size
+    even = (x for x in range(_FEW_BATCHES * size, size - 1, -1) if x >= len(split) or len(split) % x == 0)
+    return Batches(split.require_samples().require_labels(), next(even, 2 * size), True, 0, uses=1)
 
 
 def build_for_training(name: str, data: Dataset, seed: int, options: Mapping[str, Any]) -> FusionModel:
@@ -36,7 +63,6 @@ def build_for_training(name: str, data: Dataset, seed: int, options: Mapping[str
     builder_options = {key: value for key, value in options.items() if key not in RECIPE_OPTIONS}
     keras.utils.set_random_seed(seed)
     builder_options = options_for_training(builder_options, data.spec, seed)
-    usual = _USUAL if options.get("weights") is None else {}  # a preset has its own
-    model = lookup(name).builder(data, learning_rate=learning_rate, **usual | builder_options)
+    model = lookup(name).builder(data, learning_rate=learning_rate, **builder_options)
     model.optimizer.build(model.trainable_variables)  # so that a checkpoint has somewhere to go
     return model

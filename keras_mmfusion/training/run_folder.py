@@ -1,8 +1,11 @@
 """The folder of one training run: its settings, its checkpoint, its model and its learning curves."""
 
 import json
+import platform
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,12 +13,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.figures import canvas
 from keras_mmfusion.figures.curves import learning_curves
 from keras_mmfusion.files import atomic_write
-
-# Settings that older records lack, with the values that those runs had.
-_ADDED_LATER = {"spread": False, "balance": False}
+from keras_mmfusion.version import __version__
+from keras_mmfusion.zoo.migrations import MODEL_FORMAT
 
 
 def as_json(value: Any) -> Any:
@@ -28,8 +31,26 @@ def write_json(path: Path, value: Any) -> None:
         scratch.write_text(json.dumps(value, indent=2) + "\n")
 
 
-def check_claim(path: Path, record: dict[str, Any], outputs: Sequence[Path], kind: str) -> bool:
-    """Whether the record at `path` exists. Raises if it is of other work, or if `outputs` exist without it."""
+def run_record(name: str, seed: int, settings: dict[str, Any], data: Dataset) -> dict[str, Any]:
+    backend = keras.backend.backend()
+    record = {
+        "settings": {"model": name, "seed": seed, "backend": backend, **settings},
+        "data_hash": data.fingerprint(),
+        "versions": {
+            "keras_mmfusion": __version__,
+            "keras": keras.__version__,
+            backend: import_module(backend).__version__,
+            "numpy": np.__version__,
+            "python": platform.python_version(),
+        },
+    }
+    return as_json(record)
+
+
+def check_claim(
+    path: Path, record: dict[str, Any], outputs: Sequence[Path], kind: str, keys: Collection[str] | None = None
+) -> bool:
+    """Whether the record at `path` exists. Raises if it differs in `keys`, or if `outputs` exist without it."""
     taken = [output.name for output in outputs if output.exists()]
     if not path.exists():
         if taken:
@@ -37,11 +58,11 @@ def check_claim(path: Path, record: dict[str, Any], outputs: Sequence[Path], kin
         return False
     try:
         earlier = json.loads(path.read_text())
-        before = {**_ADDED_LATER, **earlier["settings"], "data": earlier["data_hash"]}
+        before = {**earlier["settings"], "data": earlier["data_hash"]}
     except (ValueError, KeyError, TypeError) as error:
         raise FileExistsError(f"'{path}' is not a {kind}'s record. Choose another directory.") from error
-    now = {**_ADDED_LATER, **record["settings"], "data": record["data_hash"]}
-    if changed := sorted(key for key in {*before, *now} if before.get(key) != now.get(key)):
+    now = {**record["settings"], "data": record["data_hash"]}
+    if changed := sorted(key for key in keys or {*before, *now} if before.get(key) != now.get(key)):
         raise FileExistsError(
             f"'{path.parent}' holds a {kind} that differs in {', '.join(changed)}. Choose another directory."
         )
@@ -58,10 +79,23 @@ class RunFolder:
         self.model = path / "model.keras"
         self.curves = path / "curves.png"
 
-    def claim(self, record: dict[str, Any]) -> None:
-        """Starts a run here, or checks that the one already here is the same."""
-        if not check_claim(self.record, record, (self.checkpoint, self.model), "run") and self.writes:
+    def finished_by_earlier_release(self) -> str | None:
+        """Its version, if the model here is of an earlier format."""
+        with suppress(OSError, ValueError, KeyError, TypeError):  # `check_claim` names these
+            earlier = json.loads(self.record.read_text())
+            if self.model.exists() and earlier["settings"]["format_version"] < MODEL_FORMAT:
+                return earlier["versions"]["keras_mmfusion"]
+        return None
+
+    def claim(self, record: dict[str, Any], stated: Collection[str] = ()) -> str | None:
+        """Starts a run here, or checks that the one here is the same. If that has finished, returns what to say."""
+        version = self.finished_by_earlier_release()
+        # That release had other defaults, so only what this call states can be compared.
+        keys = {"model", "seed", "backend", "data", *stated} if version else None
+        by = f", under the defaults of version {version}" if version else ""
+        if not check_claim(self.record, record, (self.checkpoint, self.model), "run", keys) and self.writes:
             write_json(self.record, record)
+        return f"This run has finished already{by}: loading '{self.model}'." if self.model.exists() else None
 
     def save_checkpoint(self, history: list[Any], groups: list[list[np.ndarray]]) -> None:
         if not self.writes:
@@ -85,7 +119,7 @@ class RunFolder:
         with atomic_write(self.model) as scratch:
             model.save(scratch)
         self.checkpoint.unlink(missing_ok=True)
-        if canvas.can_draw():
+        if canvas.can_draw() and len(record.get("history", ())) and "loss" in record["history"][0]:
             self._draw_curves(record)
 
     def _draw_curves(self, record: dict[str, Any]) -> None:

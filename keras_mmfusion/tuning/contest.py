@@ -10,7 +10,7 @@ import keras
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.training.run_folder import check_claim, write_json
+from keras_mmfusion.training.run_folder import RunFolder, check_claim, write_json
 from keras_mmfusion.tuning.candidates import RefusalError, arguments_of, share_out, try_build
 from keras_mmfusion.tuning.comparison import Contestant
 from keras_mmfusion.tuning.trials import Runner
@@ -46,9 +46,17 @@ def train_all(
     contestants: list[Contestant], seeds: list[int], run: Runner, data: Dataset, metric: str, folder: Path | None
 ) -> Iterator[str]:
     """Adds each run to its contestant, or its error, and yields what to tell the user."""
+    if folder:
+        able = (each for each in contestants if not each.error)
+        runs = [RunFolder(_place(folder, each, data, seed)) for each in able for seed in seeds]
+        if len({run.finished_by_earlier_release() for run in runs}) > 1:
+            raise FileExistsError(
+                f"'{folder}' holds runs of an earlier release, whose defaults were different, so it takes no new "
+                "ones. Name only the models and seeds that it has, or choose another directory."
+            )
     for seed in seeds:  # the outer loop, so that the first minutes already tell something of every model
         for each in [each for each in contestants if not each.error]:
-            place = folder and folder / _folder_name(each, data) / f"seed-{seed}"
+            place = folder and _place(folder, each, data, seed)
             result = run(each.model, data, seed=seed, directory=place, **each.options)
             if "error" in result:
                 each.error = f"Seed {seed} failed. {result['error']}"
@@ -76,9 +84,10 @@ def _alone(stream: str, options: dict[str, Any]) -> dict[str, Any]:
     return {**options, "stream": stream}
 
 
-def _folder_name(contestant: Contestant, data: Dataset) -> str:
+def _place(folder: Path, contestant: Contestant, data: Dataset, seed: int) -> Path:
     if contestant.stream is None:
-        return contestant.model
+        return folder / contestant.model / f"seed-{seed}"
     # A stream's name may hold anything, so its number keeps the folders apart.
     number = list(data.spec.streams).index(contestant.stream)
-    return f"{contestant.model}-{number}-{re.sub(r'[^A-Za-z0-9_]', '', contestant.stream)[:40]}"
+    name = re.sub(r"[^A-Za-z0-9_]", "", contestant.stream)[:40]
+    return folder / f"{contestant.model}-{number}-{name}" / f"seed-{seed}"

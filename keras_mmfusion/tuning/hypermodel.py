@@ -15,8 +15,17 @@ from keras_tuner.src.engine.tuner_utils import SaveBestEpoch
 from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.data.dataset import Dataset, Split
 from keras_mmfusion.training.callback import RecipeCallback
-from keras_mmfusion.training.recipe import RECIPE_OPTIONS, build_for_training, recipe_for
+from keras_mmfusion.training.macro_f1 import with_macro_f1
+from keras_mmfusion.training.recipe import (
+    RECIPE_OPTIONS,
+    build_for_training,
+    recipe_for,
+    training_batches,
+    validation_batches,
+)
+from keras_mmfusion.training.solving import is_solved, solve
 from keras_mmfusion.tuning.candidates import RefusalError, arguments_of, model_names, share_out, try_build
+from keras_mmfusion.zoo.closed_form import ClosedFormModel
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.registry import Recipe, lookup
 
@@ -65,17 +74,21 @@ class OneOf:
 
 def _entries(name: str, model: FusionModel, recipe: Recipe, stated: Mapping[str, OneOf]) -> dict[str, Around | OneOf]:
     """The model's own choices, and those that all models share, around the defaults of `model` and `recipe`."""
+    own = lookup(name).choices(model.spec)
+    if isinstance(model, ClosedFormModel):  # which has no updates to tune
+        return {**{key: OneOf(key, values) for key, values in own.items()}, **stated}
     size = recipe.batch_size
     shared = {
         "batch_size": (size, max(size // 2, 1), size * 2),
         "stream_dropout": (model.stream_dropout, 0.0, 0.15, 0.3, 0.5),
-        "offset_noise": (model.offset_noise, 0.0, *((0.2, 0.4, 0.8) if model.offset_noise else (0.1, 0.2))),
+        "offset_noise": (model.offset_noise, 0.0, 0.1, 0.3),
     }
+    if model.stem.convolved:
+        shared["stem_width"] = (model.stem_width, 16, 32, 64)
     if not model.stream_dropout:  # a model that turns it off has no use for it
         del shared["stream_dropout"]
-    own = lookup(name).choices(model.spec)
     entries = {key: OneOf(key, values) for key, values in {**own, **shared, **own}.items()}
-    return {**entries, "learning_rate": Around(recipe.learning_rate, 4), **stated}
+    return {**entries, "learning_rate": Around(recipe.rate_for(model.spec), 4), **stated}
 
 
 class SearchSpace(keras_tuner.HyperModel):
@@ -174,25 +187,33 @@ class SearchSpace(keras_tuner.HyperModel):
         stated = {key: kwargs.pop(key) for key in ("epochs", "patience") if key in kwargs}
         data = x if isinstance(x, Dataset) else self.data
         recipe = recipe_for(name, data, options | stated)
-        x = _rebatched(data.train if x is None or x is data else x, recipe.batch_size, self._seed(hp))
+        x = data.train if x is None or x is data else x
+        train, x = getattr(x, "split", x), _rebatched(x, recipe, self._seed(hp))
         if y is not None:
             kwargs = {"y": y, "batch_size": recipe.batch_size, **kwargs}
         validation = kwargs.pop("validation_data", None)
         if validation is None and not kwargs.get("validation_split"):
             validation = data.valid
-        validation = _rebatched(validation, recipe.batch_size, 0)
+        if isinstance(validation, Batches | Split):
+            validation = validation_batches(getattr(validation, "split", validation), recipe)
         size = len(validation.split if isinstance(validation, Batches) else data.valid)
         size = len(validation[1]) if isinstance(validation, tuple | list) else max(size, 1)
 
         # The tuner's checkpoint would pick an epoch by its own rule, so it is shown only the recipe's pick.
         callbacks = kwargs.pop("callbacks", None) or []
         savers = [callback for callback in callbacks if isinstance(callback, SaveBestEpoch)]
-        callback = RecipeCallback(model, recipe, model.spec.task, size, None, warnings.warn)
-        callback.run(x, [each for each in callbacks if each not in savers], validation_data=validation, **kwargs)
-        logs = callback.history[callback.best_epoch - 1]
+        if isinstance(train, Split) and isinstance(validation, Batches) and is_solved(model, train):
+            logs, epoch = solve(model, train, validation.split), 0
+        else:
+            with with_macro_f1(model):
+                callback = RecipeCallback(model, recipe, size, None, warnings.warn)
+                callback.run(
+                    x, [each for each in callbacks if each not in savers], validation_data=validation, **kwargs
+                )
+            logs, epoch = callback.history[callback.best_epoch - 1], callback.best_epoch - 1
         for saver in savers:
             saver.set_model(model)
-            saver.on_epoch_end(callback.best_epoch - 1, logs)
+            saver.on_epoch_end(epoch, logs)
         self._executions[hp] = self._executions.get(hp, 0) + 1
         return logs
 
@@ -201,8 +222,8 @@ class SearchSpace(keras_tuner.HyperModel):
         return self.seed + self._executions.get(hp, 0)
 
 
-def _rebatched(x: Any, batch_size: int, seed: int) -> Any:
+def _rebatched(x: Any, recipe: Recipe, seed: int) -> Any:
     """The batch size is searched, so batches are made anew at the trial's."""
-    if isinstance(x, Batches):
-        return x.split.batches(batch_size, shuffle=x.shuffle, seed=seed)
-    return x.batches(batch_size, seed=seed) if isinstance(x, Split) else x
+    if not isinstance(x, Batches):
+        return training_batches(x, recipe, seed) if isinstance(x, Split) else x
+    return training_batches(x.split, recipe, seed) if x.shuffle else x.split.batches(recipe.batch_size, shuffle=False)

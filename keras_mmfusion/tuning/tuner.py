@@ -108,7 +108,7 @@ def make_oracle(method: str, space: SearchSpace, objective: keras_tuner.Objectiv
     options = {"objective": objective, "seed": space.seed + 1, "max_consecutive_failed_trials": float("inf")}
     oracle: _Oracle
     if method == "hyperband":
-        epochs = max(recipe_for(name, space.data, space.fixed[name]).epochs for name in space.entries)
+        epochs = max(recipe_for(name, space.data, space.fixed[name]).epochs or 1 for name in space.entries)
         oracle = _Hyperband(max_trials - len(first_trials), max_epochs=epochs, **options)
     elif method == "bayesian":
         # KerasTuner would start with three random trials an entry, which is more than most searches have.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_mmfusion.zoo import models  # noqa: F401  (fills the registry)
+from keras_mmfusion.zoo import blend, models, summary_trees  # noqa: F401  (they register their classes)
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.models.gramformer import gramformer
 from keras_mmfusion.zoo.models.mfn import mfn

@@ -15,6 +15,7 @@ from keras_mmfusion.zoo import transfer
 from keras_mmfusion.zoo.encoders.fine_tuning import adam, with_input_widths
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.presets import Weights, read_preset
+from keras_mmfusion.zoo.registry import name_of, usual_recipe
 
 Data = Dataset | Mapping[str, int] | None
 DEFAULT_STREAMS = {"text": 300, "audio": 74, "vision": 35}
@@ -31,7 +32,7 @@ def build(
     num_outputs: int | None = None,
     class_names: Sequence[str] | None = None,
     aligned: bool | None = None,
-    learning_rate: float = 1e-3,
+    learning_rate: float | None = None,
     encoder_learning_rate: float | None = None,
     gradient_accumulation_steps: int | None = None,
     **options: Any,
@@ -43,7 +44,7 @@ def build(
         weights: One of `list_presets()`, or a preset's folder. Parts that do not fit the data or the options
             start fresh, and a warning names them.
         task, num_outputs, class_names, aligned: As in `Spec`. A dataset has its own.
-        learning_rate, gradient_accumulation_steps: For Adam.
+        learning_rate, gradient_accumulation_steps: For Adam. The default rate is that of `mmf.train`.
         encoder_learning_rate: The rate for the weights of `encoders`.
         **options: For the model's class.
     """
@@ -51,16 +52,17 @@ def build(
     known = {*constructor_arguments(cls), *own, "name", "dtype"} - {"spec"}
     if unknown := sorted(set(options) - known):
         raise ValueError(f"{cls.__name__} has no option {unknown}. Its options are {sorted(known)}.")
-    if not isinstance(learning_rate, Real) or not learning_rate > 0:
+    if learning_rate is not None and not (isinstance(learning_rate, Real) and learning_rate > 0):
         raise ValueError(f"`learning_rate` must be a positive number, but is {learning_rate!r}.")
     names = None if class_names is None else tuple(class_names)
     stated = {"task": task, "num_outputs": num_outputs, "class_names": names, "aligned": aligned}
     stated = {key: value for key, value in stated.items() if value is not None}
-    preset = None if weights is None else read_preset(cls.__name__.lower(), weights)
+    preset = None if weights is None else read_preset(name_of(cls), weights)
     spec = _spec_for(data, stated, preset.spec if preset else Spec(DEFAULT_STREAMS))
     if preset:
         spec = transfer.spec_after(preset.spec, spec)
         options = transfer.options_after(preset, spec, cls) | options
+    cls.check_size(spec, options)
     model = cls(spec if isinstance(data, Dataset) else with_input_widths(spec, options.get("encoders")), **options)
     if preset:
         model.transfer = transfer.copy_weights(preset, model, with_scaling=not isinstance(data, Dataset))
@@ -70,14 +72,14 @@ def build(
         model.adapt(data.train)
     if model.include_top:
         optimizer = adam(
-            float(learning_rate),
+            float(learning_rate or usual_recipe(cls).rate_for(spec, model.front)),
             bool(model.front),
             encoder_learning_rate,
             global_clipnorm=_CLIP_NORM,
             gradient_accumulation_steps=None if gradient_accumulation_steps == 1 else gradient_accumulation_steps,
         )
-        task = task_of(model.spec)
-        model.compile(optimizer, task.loss, metrics=task.keras_metrics(), jit_compile=model.default_jit_compile())
+        kind = task_of(model.spec)
+        model.compile(optimizer, kind.loss, metrics=kind.keras_metrics(), jit_compile=model.default_jit_compile())
     return model
 
 

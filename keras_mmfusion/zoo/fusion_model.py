@@ -1,6 +1,7 @@
 """The base of every zoo model. It keeps the contract, so that a model only has to fuse clean streams."""
 
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,9 @@ from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.layers.base import constructor_arguments
 from keras_mmfusion.layers.inner.alignment import DEFAULT_MAX_STEPS, CTCAligner
 from keras_mmfusion.layers.inner.head import Head
-from keras_mmfusion.layers.inner.stem import Stem
+from keras_mmfusion.layers.inner.stem import LEARNED_WIDTH, Prepared, Stem
+from keras_mmfusion.layers.inner.stream_heads import LevelHead, StreamHeads
+from keras_mmfusion.layers.inner.temporal_encoder import FEW_FEATURES, Summary
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask
 from keras_mmfusion.ops.timing import resample
 from keras_mmfusion.spec import Spec
@@ -20,9 +23,15 @@ from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo.encoders.stream_encoders import Encoders, Saved, StreamEncoders
 from keras_mmfusion.zoo.guarded_model import GuardedModel
 from keras_mmfusion.zoo.memory import check_fits
+from keras_mmfusion.zoo.migrations import MODEL_FORMAT, current_options
+from keras_mmfusion.zoo.strides import auto_strides
 
-FORMAT_VERSION = 1
 PerStream = int | Mapping[str, int] | Sequence[int]
+# The weight in the loss of the streams' own heads, together.
+_OWN_LOSS = 0.5
+_OWN_ESTIMATES = 0.2
+# A training call's scores, on their way to `compute_loss`, which alone has the labels.
+_pending = threading.local()
 
 
 class FusionModel(GuardedModel):
@@ -32,23 +41,29 @@ class FusionModel(GuardedModel):
         spec: The streams and the task. Builders make it from their first argument.
         encoders: A Keras model for any stream, which then takes that model's input: token ids, say. Its trainable
             weights are trained, at the builder's `encoder_learning_rate`. See docs/fine-tuning.md.
+        plain: If True, the papers' form: the streams are only scaled, and have no encoders or heads of their own.
+            That is the default for targets at every step, and wherever an option of the plain form is given.
+        stem_width: The width of each raw stream's convolutional encoder.
         kernel_size: The steps that each stream's first convolution sees: one number, or a dict by stream.
-        strides: That convolution's stride, in the same form; or "auto", which shortens long streams.
-        conv_padding: "same", or "valid" to keep only whole windows.
+        strides: The steps of a stream for each that is fused, in the same form; or "auto", which shortens long
+            streams. The default is "auto", but 1 in the plain form.
+        augment: Whether training crops and stretches samples, and varies the gain and angle of raw streams. By
+            default it does, unless the targets are quantities, which those changes could alter.
+        rare_classes: How far rare classes and labels are favoured, from 0, which suits accuracy, to 1, which
+            suits the mean recall. The default is 0.6, but 0 in the plain form.
+        stream_dropout: The rate at which training hides a whole stream of a sample from the fusion. The default
+            is 0.15, or 0.3 where a stream is a pretrained encoder's features, which would otherwise do all the work.
+        offset_noise: Training shifts each feature of a sample by a random constant, of this many standard
+            deviations. It helps only where a sample's level says nothing about its label.
+        conv_padding: "same"; or, in the plain form, "valid" to keep only whole windows.
         align: How a model that needs a common step axis gets one. "resample" is linear interpolation, and "ctc"
             learns to map the other streams onto the first one's steps.
         max_steps: With "ctc", the most steps of that axis; 50 by default. A longer first stream is averaged down.
-        movement: Whether the model also sees how much each feature changes from step to step. In sensor data
-            that change is often small beside the differences between people, and says more.
-        spread: Whether the model also sees how much each feature varies within the steps that a stride averages.
-            The default is True with strides="auto".
-        balance: Whether a stream of more than 64 features is scaled by 64 / its width. Adam moves every weight
-            alike, so such a stream would otherwise drown the others and saturate gates. One of more than 256 also
-            gets no movement, spread or offset noise. `mmf.train` turns it on.
-        stream_dropout: The rate at which training hides a whole stream of a sample.
-        offset_noise: Training shifts each feature of a sample by a random constant, of this many standard
-            deviations. It stands for the differences between people and between sensors. The default is the
-            model's own, but 0 for regression, where noise would pull predictions towards the mean.
+        movement: In the plain form, whether the model also sees how much each feature changes from step to step.
+            The default is True only for targets at every step.
+        spread: In the plain form, whether it also sees how much each feature varies within a stride.
+        balance: In the plain form, whether a stream of more than 64 features is scaled by 64 / its width, so that
+            it does not drown the others. One of more than 256 then gets no movement, spread or offset noise.
         include_top: If False, the model returns the fused vector.
         padding_is_data: True for imported weights that were trained on unmasked padding. Such a model
             refuses datasets whose padding was removed.
@@ -58,10 +73,12 @@ class FusionModel(GuardedModel):
         transfer: After `weights=`, the parts that were `kept` and those that are `fresh`; otherwise None.
     """
 
-    # strides="auto" brings a long stream down to the square root of its usual length, within these limits.
-    long_stream = 40
+    # The fewest and the most steps that strides="auto" leaves of a long stream that has no encoder.
     strided_lengths = (12, 64)
-    usual_offset_noise = 0.4
+    # The default `kernel_size` of a stream that has no encoder.
+    plain_kernel_size = 1
+    # The options whose values are streams' names.
+    stream_options: tuple[str, ...] = ()
     fewest_streams = 2
     # Whether `fuse` returns [batch, steps, fused width] when the task has targets at every step.
     predicts_steps = False
@@ -71,33 +88,56 @@ class FusionModel(GuardedModel):
         spec: Spec,
         *,
         encoders: Encoders | None = None,
-        kernel_size: PerStream = 1,
-        strides: PerStream | str = 1,
+        plain: bool | None = None,
+        stem_width: int = 32,
+        kernel_size: PerStream | None = None,
+        strides: PerStream | str | None = None,
+        augment: bool | None = None,
+        rare_classes: float | None = None,
+        stream_dropout: float | None = None,
+        offset_noise: float = 0.0,
         conv_padding: str = "same",
         align: str = "resample",
         max_steps: int | None = None,
-        movement: bool = True,
-        spread: bool | None = None,
-        balance: bool = False,
-        stream_dropout: float = 0.3,
-        offset_noise: float | None = None,
+        movement: bool | None = None,
+        spread: bool = False,
+        balance: bool | None = None,
         include_top: bool = True,
         padding_is_data: bool = False,
         **kwargs: Any,
     ) -> None:
+        reads = tuple(kwargs.pop("reads", spec.streams))
         # Raw values are scaled in float32 before mixed precision rounds them.
         super().__init__(**{**kwargs, "autocast": False})
         if len(spec.streams) < self.fewest_streams:
             raise ValueError(f"{type(self).__name__} fuses two or more streams, but got {list(spec.streams)}.")
-        task_of(spec)
+        has_units = task_of(spec).has_units
         self.spec = spec
+        self._reads = reads
         self.front = None if encoders in (None, {}) else StreamEncoders(spec, encoders, name="front")
         encoded = self.front.encoded_spec if self.front else spec
-        self.kernel_size = spec.per_stream("kernel_size", kernel_size)
-        self.strides = self.auto_strides(encoded) if strides == "auto" else spec.per_stream("strides", strides)
+        if plain is None:
+            plain = bool(spec.per_step or movement is not None or spread or balance or conv_padding == "valid")
+        self.plain = checks.flag("plain", plain)
+        self.movement = checks.flag("movement", spec.per_step if movement is None else movement)
+        self.spread = checks.flag("spread", spread)
+        self.balance = checks.flag("balance", spec.per_step if balance is None else balance)
+        self.conv_padding = checks.one_of("conv_padding", conv_padding, ("same", "valid"))
+        self.augment = checks.flag("augment", not (plain or has_units) if augment is None else augment)
+        self._check_form()
+        self.stem_width = checks.positive("stem_width", stem_width)
+        convolved = [] if plain else [name for name in reads if self._is_raw(name)]
+        usual_kernels = [
+            self.plain_kernel_size if name not in convolved else 5 if width <= FEW_FEATURES else 1
+            for name, width in spec.streams.items()
+        ]
+        self.kernel_size = _per_stream(spec, "kernel_size", kernel_size, usual_kernels)
+        usual_strides = auto_strides(encoded, convolved, self.strided_lengths)
+        if plain and strides != "auto":
+            usual_strides = (1,) * len(spec.streams)
+        self.strides = _per_stream(spec, "strides", None if strides == "auto" else strides, usual_strides)
         if spec.aligned and len(set(self.strides)) > 1:
             raise ValueError(f"Aligned streams share one stride, but `strides` is {strides}.")
-        self.conv_padding = checks.one_of("conv_padding", conv_padding, ("same", "valid"))
         self.align = checks.one_of("align", align, ("resample", "ctc"))
         if align == "ctc" and spec.aligned:
             raise ValueError("The streams are aligned already, so there is nothing for align='ctc' to learn.")
@@ -107,20 +147,42 @@ class FusionModel(GuardedModel):
         self.aligner: CTCAligner | None = None
         if spec.per_step:
             self._check_per_step()
-        self.movement = checks.flag("movement", movement)
-        self.spread = strides == "auto" if spread is None else checks.flag("spread", spread)
-        self.balance = checks.flag("balance", balance)
+        usual_favour = 0.0 if plain or has_units else 0.6
+        self.rare_classes = checks.non_negative("rare_classes", usual_favour if rare_classes is None else rare_classes)
+        if stream_dropout is None:
+            stream_dropout = 0.15 if all(map(self._is_raw, spec.streams)) else 0.3
         self.stream_dropout = checks.rate("stream_dropout", stream_dropout)
-        if offset_noise is None:
-            offset_noise = 0.0 if task_of(spec).has_units else self.usual_offset_noise
         self.offset_noise = checks.non_negative("offset_noise", offset_noise)
         self.include_top = checks.flag("include_top", include_top)
         self.padding_is_data = checks.flag("padding_is_data", padding_is_data)
         self.training_record: dict[str, Any] | None = None
         self.provenance = None
         self.transfer: Any = None
-        options = {name: getattr(self, name) for name in constructor_arguments(Stem)}
-        self.stem = Stem(**{**options, "spec": encoded}, **self.part("stem"))
+        derived: dict[str, Any] = {
+            "spec": encoded,
+            "convolved": convolved,
+            "summarized": () if plain or not include_top else reads,
+        }
+        derived["balance"] = self.balance or not plain  # for a pretrained encoder's features
+        options = {name: getattr(self, name) for name in constructor_arguments(Stem) if name not in derived}
+        self.stem = Stem(**options | derived, **self.part("stem"))
+
+    def _is_raw(self, name: str) -> bool:
+        """What a pretrained encoder made needs only a linear map."""
+        return self.spec.streams[name] <= LEARNED_WIDTH and name not in self.backbones
+
+    def _check_form(self) -> None:
+        if self.plain and self.augment:
+            raise ValueError("`augment` works on the streams' encoders, which the plain form does not have.")
+        needs = {
+            "`movement`": self.movement,
+            "`spread`": self.spread,
+            "`balance`": self.balance,
+            "conv_padding='valid'": self.conv_padding == "valid",
+            "Predicting at every step": self.spec.per_step,
+        }
+        if not self.plain and (found := [what for what in needs if needs[what]]):
+            raise ValueError(f"{found[-1]} belongs to the plain form, but `plain` is False.")
 
     def _check_per_step(self) -> None:
         if not self.predicts_steps:
@@ -132,12 +194,13 @@ class FusionModel(GuardedModel):
             raise ValueError("Targets at every step need strides=1 and conv_padding='same'.")
 
     @classmethod
-    def auto_strides(cls, spec: Spec) -> tuple[int, ...]:
-        if spec.per_step or not spec.lengths:
-            return (1,) * len(spec.streams)
-        fewest, most = cls.strided_lengths
-        strides = [-(-n // min(max(math.isqrt(n), fewest), most)) if n > cls.long_stream else 1 for n in spec.lengths]
-        return (max(strides),) * len(strides) if spec.aligned else tuple(strides)
+    def check_size(cls, spec: Spec, options: Mapping[str, Any]) -> None:
+        """Raises, before any weight is made, if a builder's model would be too large to train."""
+
+    @classmethod
+    def stream_groups(cls, spec: Spec, options: Mapping[str, Any]) -> dict[str, list[tuple[str, ...]]]:
+        """For each part whose weights have a group on axis 1 for some streams together, each group's streams."""
+        return {}
 
     @property
     def backbones(self) -> dict[str, keras.Layer]:
@@ -146,8 +209,8 @@ class FusionModel(GuardedModel):
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """The streams that a prediction depends on."""
-        return tuple(self.spec.streams)
+        """The streams that a prediction depends on. A subclass that reads fewer than all passes `reads`."""
+        return self._reads
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
         """From the stem's streams, with real steps in front and zeros in the padding, to [batch, fused width]."""
@@ -196,25 +259,60 @@ class FusionModel(GuardedModel):
             raise ValueError(f"{type(self).__name__} needs no common step axis for these streams: leave out `align`.")
         self.fused_width = fused_width
         if self.include_top:
-            self.head = Head(self.spec, fused_width, hidden_units, dropout, **self.part("head"))
+            self.head = Head(self.spec, fused_width, hidden_units, dropout, self.rare_classes, **self.part("head"))
+        if widths := self.stem.summary_widths:
+            self.stream_heads = StreamHeads(widths, self.spec.num_outputs, **self.part("stream_heads"))
+        if widths_of_levels := self.stem.level_widths:
+            self.level_head = LevelHead(widths_of_levels, self.spec.num_outputs, **self.part("level_head"))
         self.built = True
 
-    def prepare(self, inputs: Mapping[str, Tensor], training: bool | None) -> list[Stream]:
+    def prepare(self, inputs: Mapping[str, Tensor], training: bool | None) -> Prepared:
         """From the model's inputs, through any encoders and the stem, to what `fuse` takes."""
         inputs = self.check_shapes(inputs)
         return self.stem.prepare(self.front.encode(inputs, training) if self.front else inputs, training)
 
     def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> Tensor:
-        fused = self.fuse(self.prepare(inputs, training), training)
-        result = self.head.score(fused, training) if self.include_top else fused
+        streams, summaries, kept = self.prepare(inputs, training)
+        result = self.fuse(streams, training)
+        if self.include_top:
+            result = self.head.activate(self._scores(result, summaries, kept, training))
         return self.stem.put_back(result, inputs) if self.spec.per_step else result
+
+    def _scores(self, fused: Tensor, summaries: dict[int, Summary], kept: Tensor, training: bool | None) -> Tensor:
+        """The head's scores, plus those of the streams' own heads."""
+        scores = self.head.scores(fused, training)
+        if self.stem.level_widths:
+            scores = scores + self.level_head.scores(summaries, kept)
+        if self.stem.summarized:
+            own = self.stream_heads.scores(summaries)
+            shown = own if kept is None else own * ops.stack([kept[index] for index in summaries])
+            # Evidence for a class adds up. Estimates of a quantity do not, and a useless stream's would be pure noise.
+            share = _OWN_ESTIMATES / len(summaries) if task_of(self.spec).has_units else len(summaries) ** -0.5
+            scores = scores + share * ops.sum(shown, axis=0)
+            if training:
+                present = ops.stack([summary.present[:, 0] for summary in summaries.values()])
+                _pending.scores = id(self), self.head.in_training(scores), self.head.in_training(own), present
+        return self.head.in_training(scores) if training else scores
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
         if self.spec.per_step:
             sample_weight = self._step_weights(x, y_pred, sample_weight)
-        return super().compute_loss(x, y, y_pred, sample_weight, training)
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        owner, *pending = vars(_pending).pop("scores", [None])
+        # A user's own loss may take labels of another form.
+        if training and owner == id(self) and self.loss == task_of(self.spec).loss:
+            loss = loss + self._own_losses(y, sample_weight, *pending)
+        return loss
+
+    def _own_losses(self, labels: Tensor, weights: Tensor, scores: Tensor, own: Tensor, present: Tensor) -> Tensor:
+        """The loss of each stream's own head, and label smoothing."""
+        task = task_of(self.spec)
+        each = (task.loss_of_scores(labels, self.head.in_units(own)) + task.smoothing_loss(own)) * present
+        rows = _OWN_LOSS * ops.mean(each, axis=0) + task.smoothing_loss(scores)
+        # Reduced by Keras, so that sample weights and several devices count as they do in the main loss.
+        return _RowLosses(name="own_losses")(rows, rows, None if weights is None else ops.reshape(weights, (-1,)))
 
     def _step_weights(self, inputs: Mapping[str, Tensor], outputs: Tensor, given: Tensor | None) -> Tensor:
         """Makes a sample's loss the mean over its real steps, however much padding its batch has."""
@@ -241,10 +339,15 @@ class FusionModel(GuardedModel):
             self.stem.adapt(split.streams)
         if self.include_top:
             self.head.adapt(split.target_rows())
+        if self.stem.level_widths:
+            self.level_head.adapt(self.stem.levels(split.streams))
 
     def check_memory(self, batch_size: int, lengths: Mapping[str, int]) -> None:
         lengths = self.front.lengths(lengths) if self.front else lengths
-        check_fits(self.activations, batch_size, {name: lengths[name] for name in self.spec.streams}, self.strides)
+        lengths = {name: lengths[name] for name in self.spec.streams}
+        encoding = self.stem.activations(list(lengths.values()))
+        weights = sum(math.prod(weight.shape) for weight in self.trainable_weights)
+        check_fits(lambda steps: encoding + self.activations(steps), weights, batch_size, lengths, self.strides)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -254,7 +357,7 @@ class FusionModel(GuardedModel):
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
-            "format_version": FORMAT_VERSION,
+            "format_version": MODEL_FORMAT,
             "training_record": self.training_record,
             "provenance": self.provenance,
         }
@@ -271,8 +374,8 @@ class FusionModel(GuardedModel):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FusionModel":
         encoders = config.get("encoders")
         config = keras.saving.deserialize_keras_object({key: config[key] for key in config if key != "encoders"})
-        if (version := config.pop("format_version")) > FORMAT_VERSION:
-            raise ValueError(f"This model has format {version}, which needs a newer keras_mmfusion.")
+        version = config.pop("format_version")
+        config = current_options(config, version, MODEL_FORMAT)
         record, trainable = config.pop("training_record"), config.pop("trainable")
         provenance = config.pop("provenance", None)
         if encoders:
@@ -282,6 +385,18 @@ class FusionModel(GuardedModel):
         if not trainable:  # setting True would thaw a frozen encoder
             model.trainable = False
         return model
+
+
+class _RowLosses(keras.losses.Loss):
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return y_pred
+
+
+def _per_stream(spec: Spec, option: str, value: Any, usual: Sequence[int]) -> tuple[int, ...]:
+    """An option for each stream, with its usual value wherever none is stated."""
+    if value is None or isinstance(value, Mapping):
+        value = {**dict(zip(spec.streams, usual, strict=True)), **(value or {})}
+    return spec.per_stream(option, value)
 
 
 def _without_torch_modules(config: Any) -> Any:

@@ -1,15 +1,20 @@
 """Refuses training that cannot fit in memory, and says what would."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import keras
 import psutil
 
 _BYTES_PER_NUMBER = 4
+# With its gradient, Adam's moments and temporaries, and the copies that are averaged, kept as the best and written out.
+BYTES_PER_WEIGHT = 12 * _BYTES_PER_NUMBER
+# A container's limit, under cgroups 2 and 1. The first says "max" where there is none.
+_LIMIT_FILES = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def device_memory() -> int:
-    """The bytes of the GPU where the backend reports them, and otherwise those of the machine."""
+    """The bytes of the GPU where the backend reports them, and otherwise those of the machine or its container."""
     backend = keras.backend.backend()
     if backend == "torch":
         import torch
@@ -21,11 +26,16 @@ def device_memory() -> int:
 
         if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
             return limit
-    return psutil.virtual_memory().total
+    limits = [path.read_text().strip() for path in _LIMIT_FILES if path.is_file()]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 def check_fits(
-    activations: Callable[[list[int]], int], batch_size: int, lengths: dict[str, int], strides: tuple[int, ...]
+    activations: Callable[[list[int]], int],
+    weights: int,
+    batch_size: int,
+    lengths: dict[str, int],
+    strides: tuple[int, ...],
 ) -> None:
     """`activations` maps the streams' lengths after their strides to the numbers kept for one sample."""
 
@@ -33,10 +43,15 @@ def check_fits(
         steps = [-(-length // stride) for length, stride in zip(lengths.values(), strides, strict=True)]
         return _BYTES_PER_NUMBER * activations(steps)
 
-    needed, available = batch_size * sample_bytes(strides), device_memory()
+    needed, available = batch_size * sample_bytes(strides), device_memory() - weights * BYTES_PER_WEIGHT
+    if available <= 0:
+        raise ValueError(
+            f"Training {weights:,} weights needs about {weights * BYTES_PER_WEIGHT / 2**30:.0f} GiB, but there are "
+            f"{device_memory() / 2**30:.0f} GiB. Use a smaller `width`, or a model such as gramformer."
+        )
     if needed <= available:
         return
-    # Suggestions leave half of the memory for the data, the weights and the backend.
+    # Suggestions leave half of the memory for the data and the backend.
     remedies: list[str] = []
     limit = max(lengths.values())
     while limit > 1 and not remedies:

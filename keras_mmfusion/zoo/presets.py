@@ -4,6 +4,8 @@ import hashlib
 import io
 import json
 import os
+import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,10 @@ import numpy as np
 from keras_mmfusion.files import atomic_write
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.migrations import PRESET_FORMAT, current_options
+from keras_mmfusion.zoo.registry import name_of
 
 FORMAT = "keras_mmfusion.preset"
-VERSION = 1
 Weights = str | os.PathLike[str]
 # A wheel holds the folders of zoo/ that are listed in pyproject.toml. A clone reads them where they are.
 _PLACES = (Path(__file__).parent / "bundled", Path(__file__).parents[2] / "zoo")
@@ -38,10 +41,21 @@ def list_presets() -> list[str]:
     return list(_BUNDLED)
 
 
-def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
-    """By "part/variable". Keras's own paths depend on where a layer was built."""
-    parts = {id(weight): part.name for part in layer.layers for weight in part.weights}
-    return {f"{parts[id(weight)]}/{weight.name}": weight for weight in layer.weights}
+def named_variables(model: keras.Layer) -> dict[str, keras.Variable]:
+    """By "part/variable", with a number after a name that comes again. Keras's own paths vary from build to build."""
+    parts = {id(weight): _part_name(part) for part in model.layers for weight in part.weights}
+    named, seen = {}, Counter[str]()
+    for weight in model.weights:
+        key = f"{parts.get(id(weight), 'model')}/{re.sub(r'^variable_[0-9]+$', 'variable', weight.name)}"
+        seen[key] += 1
+        named[key if seen[key] == 1 else f"{key}#{seen[key]}"] = weight
+    return named
+
+
+def _part_name(part: keras.Layer) -> str:
+    """Keras numbers a layer that has no name by how many of its class the process has made."""
+    unnumbered = re.sub(r"_[0-9]+$", "", part.name)
+    return unnumbered if unnumbered.replace("_", "") == type(part).__name__.lower().strip("_") else part.name
 
 
 def read_preset(model: str, weights: Weights) -> Preset:
@@ -53,9 +67,10 @@ def read_preset(model: str, weights: Weights) -> Preset:
         raise ValueError(f"'{weights}' has no weights for {model}. It has them for {found or 'no model'}.")
     try:
         record = json.loads(index.read_text(encoding="utf-8"))
-        if record["format"] != FORMAT or record["version"] > VERSION:
+        if record["format"] != FORMAT or record["version"] > PRESET_FORMAT:
             raise ValueError(f"it is {record['format']} {record['version']}, which needs a newer keras_mmfusion")
-        spec, options, sha256 = Spec.from_config(record["spec"]), dict(record["options"]), record["sha256"]
+        spec, sha256 = Spec.from_config(record["spec"]), record["sha256"]
+        options = current_options(dict(record["options"]), record["version"], PRESET_FORMAT)
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"'{index}' cannot be read as a preset: {error}") from error
     content = archive.read_bytes()
@@ -67,7 +82,7 @@ def read_preset(model: str, weights: Weights) -> Preset:
 
 def write_preset(model: FusionModel, folder: Path) -> None:
     """Trained weights are rounded to float16. The scaling is not: its values may be of any size."""
-    name = type(model).__name__.lower()
+    name = name_of(type(model))
     arrays = {
         key: variable.numpy().astype("float16" if variable.trainable else "float32")
         for key, variable in named_variables(model).items()
@@ -76,7 +91,13 @@ def write_preset(model: FusionModel, folder: Path) -> None:
         np.savez_compressed(scratch, allow_pickle=False, **arrays)
         sha256 = hashlib.sha256(scratch.read_bytes()).hexdigest()
     options = {key: value for key, value in model.get_config().items() if key not in _NOT_OPTIONS}
-    record = {"format": FORMAT, "version": VERSION, "sha256": sha256, "spec": options.pop("spec"), "options": options}
+    record = {
+        "format": FORMAT,
+        "version": PRESET_FORMAT,
+        "sha256": sha256,
+        "spec": options.pop("spec"),
+        "options": options,
+    }
     with atomic_write(folder / f"{name}.json") as scratch:
         scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
 

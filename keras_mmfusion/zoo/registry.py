@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from keras_mmfusion import checks
+from keras_mmfusion.layers.inner.stem import LEARNED_WIDTH
 from keras_mmfusion.spec import Spec
 
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
@@ -15,12 +16,26 @@ Choices = Mapping[str, Sequence[Any]]
 
 @dataclass(frozen=True)
 class Recipe:
-    """How `mmf.train` trains a model by default."""
+    """How a model is trained by default.
 
-    epochs: int = 20
+    Attributes:
+        epochs: The default gives about `updates` updates: see docs/training.md.
+        learning_rate: The default is 0.004, or 0.002 where a stream is a pretrained encoder's features.
+        passes: How often an epoch goes over the training split. The default is 1 if `epochs` is given, and
+            otherwise more for a small split, which would spend its time validating.
+    """
+
+    epochs: int | None = None
     batch_size: int = 32
-    learning_rate: float = 2e-3
+    learning_rate: float | None = None
     patience: int = 8
+    updates: int = 500
+    passes: int | None = None
+
+    def rate_for(self, spec: Spec, encoders: Any = None) -> float:
+        if self.learning_rate is not None:
+            return self.learning_rate
+        return 2e-3 if encoders or max(spec.streams.values()) > LEARNED_WIDTH else 4e-3
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,16 @@ def register(
 def is_built_in(definition: Any) -> bool:
     """Whether a class or a function is this package's, and not a user's."""
     return str(definition.__module__).partition(".")[0] == "keras_mmfusion"
+
+
+def name_of(cls: type) -> str:
+    """The name of the built-in model of this class, or else the class's own in lower case."""
+    names = (name for name, entry in _ENTRIES.items() if is_built_in(entry.builder) and entry.model_class(None) is cls)
+    return next(names, cls.__name__.lower())
+
+
+def usual_recipe(cls: type) -> Recipe:
+    return entry.recipe if is_built_in(cls) and (entry := _ENTRIES.get(name_of(cls))) else Recipe()
 
 
 def list_models() -> list[str]:

@@ -1,18 +1,20 @@
 """Starts a model from a preset: the parts that match are kept, and the rest stays fresh."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from keras_mmfusion.layers.inner.stem import LEARNED_WIDTH
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.presets import Preset, named_variables
+from keras_mmfusion.zoo.strides import auto_strides
 
-_OF_ONE_STREAM = re.compile(r"((?:stem|projection|lstms)/[a-z]+_)(\d+)(.*)")
-_BY_STREAM = ("kernel_size", "strides", "width")
+_OF_ONE_STREAM = re.compile(r"((?:stem|stream_heads|projection|lstms)/[a-z]+_)(\d+)(.*)")
+_OF_THE_OUTPUTS = ("head/output", "head/target", "head/log_prior", "stream_heads/output", "level_head/output")
 
 
 @dataclass(frozen=True)
@@ -62,53 +64,59 @@ def spec_after(old: Spec, new: Spec) -> Spec:
 def options_after(preset: Preset, spec: Spec, cls: type[FusionModel]) -> dict[str, Any]:
     """The preset's options, for these streams."""
     options, matching = dict(preset.options), matching_streams(preset.spec, spec)
-    for key in _BY_STREAM:
-        if isinstance(options[key], list):
+    for key in ("kernel_size", "strides", "width"):
+        if isinstance(options.get(key), list):
             old = dict(zip(preset.spec.streams, options[key], strict=True))
             # A new stream's stride is left to its length.
-            stated = matching if key == "strides" else spec.streams
-            options[key] = {name: old.get(name, options[key][0]) for name in stated}
-    options["strides"] = _strides(options["strides"], spec, cls.auto_strides(spec))
-    if options.get("query") not in spec.streams:
-        options.pop("query", None)
-    if set(spec.streams) != set(preset.spec.streams):
-        options.pop("targets", None)
-    if spec.task != preset.spec.task:
-        del options["offset_noise"]  # its default depends on the task
+            options[key] = {
+                name: old.get(name, options[key][0]) for name in (matching if key == "strides" else spec.streams)
+            }
+    if "strides" in options:
+        options["strides"] = _strides(options["strides"], spec, options.get("plain", True), cls)
+    same_streams = set(spec.streams) == set(preset.spec.streams)
+    for key in cls.stream_options:
+        if not (same_streams or (isinstance(options[key], str) and options[key] in spec.streams)):
+            del options[key]
+    for key in ("offset_noise", "augment", "rare_classes") if spec.task != preset.spec.task else ():
+        options.pop(key, None)  # what suits one task need not suit another
     return options
 
 
-def _strides(kept: dict[str, int], spec: Spec, auto: tuple[int, ...]) -> dict[str, int] | int:
+def _strides(kept: dict[str, int], spec: Spec, plain: bool, cls: type[FusionModel]) -> dict[str, int] | int:
     if spec.per_step:
         return 1
-    if spec.aligned:
-        return max(kept.values(), default=auto[0])
-    return dict(zip(spec.streams, auto, strict=True)) | kept
+    raw = [] if plain else [name for name, width in spec.streams.items() if width <= LEARNED_WIDTH]
+    auto = auto_strides(spec, raw, cls.strided_lengths)
+    return max(kept.values(), default=auto[0]) if spec.aligned else dict(zip(spec.streams, auto, strict=True)) | kept
 
 
 def copy_weights(preset: Preset, model: FusionModel, with_scaling: bool) -> Transfer:
     old, new = preset.spec, model.spec
     matching = matching_streams(old, model.stem.spec)
+    old_groups, groups = model.stream_groups(old, preset.options), model.stream_groups(new, model.get_config())
     shares: dict[str, float] = {}
     kept: dict[str, bool] = {}
     fresh: dict[str, bool] = {}
     for key, variable in named_variables(model).items():
         if not variable.trainable and not with_scaling:
             continue
+        if key == "stem/fitted":
+            variable.assign(np.full(1, len(matching) == len(new.streams), "float32"))
+            continue
         part, source = key.partition("/")[0], preset.arrays.get(key)
         value, taken = variable.numpy(), None
         if found := _OF_ONE_STREAM.fullmatch(key):
             stream = list(new.streams)[int(found[2])]
-            part = f"{'scaling' if part == 'stem' else 'input'} of {stream}"
+            part = f"{'input' if variable.trainable else 'scaling'} of {stream}"
             index = list(old.streams).index(stream) if stream in matching else None
             source = preset.arrays.get(f"{found[1]}{index}{found[3]}")
-        elif key.startswith(("head/output", "head/target")):
+        if key.startswith(_OF_THE_OUTPUTS):
             part, taken = "outputs", (-1, _positions(_outputs(new, old), _outputs(old, new)))
-        elif part == "crossmodal" and set(old.streams) != set(new.streams):
-            taken = 1, _pair_positions(model, preset, matching)
-        elif key == "stem/fitted":
-            variable.assign(np.full(1, len(matching) == len(new.streams), "float32"))
-            continue
+        elif part in groups and set(old.streams) != set(new.streams):
+            ours = [group if set(group) <= set(matching) else None for group in groups[part]]
+            taken = 1, _positions(ours, old_groups[part])
+        if key.startswith("level_head/") and (list(old.streams) != list(new.streams) or matching != list(new.streams)):
+            source = None  # it reads all streams side by side
         if shares.get(key.removesuffix("_bias") + "_kernel") == 0:
             source = None  # a bias means nothing without its kernel
         value, share = (value, 0.0) if source is None else _overlay(value, source, taken)
@@ -140,13 +148,3 @@ def _outputs(spec: Spec, other: Spec) -> list[Hashable]:
     if spec.class_names and other.class_names:
         return [(spec.task, name.casefold()) for name in spec.class_names]
     return [(spec.task, spec.num_outputs, index) for index in range(spec.num_outputs)]
-
-
-def _pair_positions(model: Any, preset: Preset, matching: list[str]) -> dict[int, int]:
-    """MulT has a crossmodal stack for each pair of streams."""
-
-    def pairs(streams: Mapping[str, int], targets: Sequence[str]) -> list[tuple[str, str]]:
-        return [(target, source) for target in targets for source in streams if source != target]
-
-    ours = [pair if set(pair) <= set(matching) else None for pair in pairs(model.spec.streams, model.targets)]
-    return _positions(ours, pairs(preset.spec.streams, preset.options["targets"]))

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.one_backend
         ("model.tflit", {}, ValueError, "no export to '.tflit'"),
         ("model.tflite", {"quantize": "int4"}, ValueError, "float16"),
         ("model.onnx", {"quantize": "int8"}, ValueError, "for .tflite"),
-        ("model.onnx", {"data": "watch"}, ValueError, "Give a split"),
+        ("model.onnx", {"data": 3}, ValueError, "Give a split"),
     ],
 )
 def test_bad_requests_are_refused_and_change_nothing(path, options, error, message, tmp_path):

@@ -2,6 +2,7 @@ import pytest
 
 import keras_mmfusion as mmf
 from tests.exporting.support import FILES, agrees, on_tensorflow, padded_batch, tiny
+from tests.helpers import toy_data
 
 pytestmark = on_tensorflow
 
@@ -23,6 +24,8 @@ VARIANTS = [
         {"aligned": True, "causal": True, "pooling": "last", "strides": 2, "spread": True, "task": "multilabel"},
         "model.tflite",
     ),
+    ("gramformer", {"strides": {"words": 6, "voice": 48}}, "model.tflite"),
+    ("concatenation", {"strides": 16, "aligned": True}, "model.onnx"),
     ("mult", {"strides": {"voice": 2}, "conv_padding": "valid", "include_top": False}, "model.onnx"),
     ("gramformer", {"method": "det", "aligned": True, "padding_is_data": True}, "model.tflite"),
 ]
@@ -32,6 +35,18 @@ VARIANTS = [
 def test_options(name, options, file, tmp_path):
     model = tiny(name, **options)
     agrees(mmf.export(model, tmp_path / file), model)
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_a_blend(file, blend, tmp_path):
+    report = mmf.export(blend, tmp_path / file)
+    agrees(report, blend)
+    assert report.description["made_of"] == blend.made_of
+
+
+@pytest.fixture(scope="module")
+def blend():
+    return mmf.train("auto", toy_data(), epochs=1, seconds=0, verbose=0)
 
 
 def test_mixed_precision_is_exported_as_float32(tmp_path):

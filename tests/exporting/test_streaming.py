@@ -4,9 +4,9 @@ import pytest
 
 import keras_mmfusion as mmf
 from keras_mmfusion.exporting.interface import interface_of
-from keras_mmfusion.exporting.streaming import Stepper, run_steps
+from keras_mmfusion.exporting.streaming import run_steps, stepper_for
 from tests.exporting.support import FILES, TWO, load, on_tensorflow, padded_batch, tiny
-from tests.helpers import close, small, to_numpy
+from tests.helpers import close, normal, small, to_numpy
 
 
 def check_every_prefix(model, batch, advance, state_size):
@@ -44,21 +44,35 @@ def test_the_default_mfn_streams_with_holes_and_a_missing_stream(file, tmp_path)
     "options",
     [
         {},
+        {"strides": 8},
+        {"movement": True},
         {"strides": 2, "spread": True},
-        {"strides": 3, "memory": False, "include_top": False},
-        {"kernel_size": {"words": 4, "voice": 1}, "strides": 2},
+        {"plain": True, "strides": 3, "memory": False, "include_top": False},
+        {"movement": True, "kernel_size": {"words": 4, "voice": 1}, "strides": 2},
         {"kernel_size": 3, "conv_padding": "valid", "movement": False},
     ],
     ids=str,
 )
 def test_steps_equal_the_whole_sequence_whatever_the_stem_and_the_holes(options):
     model = tiny("mfn", aligned=True, **options)
-    stepper = Stepper(model)
+    stepper = stepper_for(model)
 
     def advance(step, state):
         return stepper(*keras.tree.map_structure(keras.ops.convert_to_tensor, (step, state)))
 
     check_every_prefix(model, padded_batch(model, steps=17), advance, stepper.state_size)
+
+
+@pytest.mark.one_backend
+def test_past_the_longest_training_sample_a_step_scores_the_latest_window():
+    data = mmf.data.from_arrays({key: normal(9, 6, width) for key, width in TWO.items()}, np.arange(9.0), aligned=True)
+    model, signal = tiny("mfn", data), {key: normal(1, 15, width) for key, width in TWO.items()}
+    stepper, real = stepper_for(model), {f"{key}_mask": np.ones(1, "int32") for key in TWO}
+    state = np.zeros((1, stepper.state_size), "float32")
+    for step in range(15):
+        inputs = {key: x[:, step] for key, x in signal.items()} | real
+        output, state = stepper(*keras.tree.map_structure(keras.ops.convert_to_tensor, (inputs, state)))
+    close(output, model({key: x[:, -6:] for key, x in signal.items()}), 1e-4)
 
 
 @on_tensorflow
@@ -84,7 +98,7 @@ def test_what_cannot_stream_says_why(tmp_path):
         (small("mult"), "cannot stream"),
         (small("mfn", rates), "different lengths"),
         (small("mfn", strides={"voice": 2}), "different strides"),
-        (small("mfn", strides=2, kernel_size=3), "strided convolution"),
+        (small("mfn", plain=True, strides=2, kernel_size=3), "strided convolution"),
         (small("mfn", align="ctc"), "by 'ctc'"),
         (small("mfn", task="sequence_regression", aligned=True, kernel_size=3), "later steps"),
     ]:

@@ -27,8 +27,11 @@ def test_the_default_point_is_the_default_model(name, task):
     data, hp, entry = toy_data(task, count=20), keras_tuner.HyperParameters(), lookup(name)
     space = mmf.zoo.search_space(name, data)
     assert isinstance(space, keras_tuner.HyperModel)
-    assert settings(space.build(hp)) == settings(entry.builder(data, strides="auto", balance=True))
-    assert (hp["learning_rate"], hp["batch_size"]) == (entry.recipe.learning_rate, entry.recipe.batch_size)
+    assert settings(space.build(hp)) == settings(entry.builder(data))
+    if name == "minirocket":  # which has no updates to tune
+        assert [each.name for each in hp.space] == ["features"]
+        return
+    assert (hp["learning_rate"], hp["batch_size"]) == (entry.recipe.rate_for(data.spec), entry.recipe.batch_size)
     assert len(hp.space) > 4
 
 

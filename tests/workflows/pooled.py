@@ -10,7 +10,7 @@ from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.registry import Recipe, register
 from tests.helpers import BACKEND, normal
 
-NO_NOISE = {"stream_dropout": 0.0, "offset_noise": 0.0, "dropout": 0.0}
+NO_NOISE = {"stream_dropout": 0.0, "dropout": 0.0}
 # How a test's script starts. Keras would spend seconds importing TensorFlow, whatever the backend.
 PRELUDE = f"""
 import json, os, signal, sys
@@ -25,7 +25,7 @@ class Pooled(mmf.zoo.FusionModel):
     """Mixes the streams' sums. `penalty` adds a loss of its own."""
 
     def __init__(self, spec, *, width=4, penalty=0.0, dropout=0.1, **kwargs):
-        super().__init__(spec, **{"movement": False, **kwargs})
+        super().__init__(spec, **{"plain": True, **kwargs})
         self.width = mmf.checks.positive("width", width)
         self.penalty = penalty
         self.dropout = dropout

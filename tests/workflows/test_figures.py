@@ -41,7 +41,7 @@ def test_the_curves_are_the_history(tmp_path):
     record = train(tmp_path).training_record
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     panels = learning_curves(record).axes
-    for axes, name in zip(panels, ("loss", "accuracy"), strict=True):
+    for axes, name in zip(panels, ("loss", "accuracy", "f1_macro"), strict=True):
         training, validation, kept = axes.lines
         assert list(training.get_ydata()) == [logs[name] for logs in record["history"]]
         assert list(validation.get_ydata()) == [logs[f"val_{name}"] for logs in record["history"]]

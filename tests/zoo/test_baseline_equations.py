@@ -18,7 +18,7 @@ EQUAL = {key: normal(5, width) for key, width in WIDTHS.items()}
 
 def plain(name, **options):
     """With the stem reduced to the identity."""
-    return randomize(small(name, **{"movement": False, "kernel_size": 1, "include_top": False, **options}))
+    return randomize(small(name, **{"plain": True, "kernel_size": 1, "include_top": False, **options}))
 
 
 def output(model, sample):

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.one_backend
 
 @pytest.mark.parametrize("name", ["ef_lstm+ctc", "graph_mfn+ctc", "gramformer+ctc", "mctn+ctc"])
 def test_the_other_models_that_learn_an_alignment_keep_the_contract(name):
-    contract.test_padding_never_changes_a_strided_result(name)
+    contract.test_padding_never_changes_a_strided_result_of_the_plain_form(name)
     contract.test_any_stream_may_be_missing_and_the_others_still_decide(name)
     contract.test_gradients_are_finite_and_reach_every_weight(name)
 

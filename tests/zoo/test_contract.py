@@ -6,12 +6,22 @@ import pytest
 from keras import ops
 
 import keras_mmfusion as mmf
-from tests.helpers import WIDTHS, apart, close, gradients, normal, randomize, scatter, small, toy_data
+from tests.helpers import WIDTHS, apart, close, gradients, normal, randomize, scatter, toy_data
+from tests.helpers import small as tiny
 
 pytestmark = pytest.mark.parametrize("name", [*mmf.zoo.list_models(), "mfn+ctc"])
 mostly_shared = pytest.mark.mostly_shared
 LENGTHS = {"words": [4, 1, 3], "voice": [9, 6, 2], "face": [2, 5, 7]}
 SAMPLES = {key: [normal(n, WIDTHS[key], seed=1) for n in lengths] for key, lengths in LENGTHS.items()}
+
+
+def small(name, data=WIDTHS, **options):
+    """The main models as users get them, and the others tiny."""
+    return (
+        getattr(mmf.zoo, name)(data, **options)
+        if name in ("mult", "mfn", "gramformer")
+        else tiny(name, data, **options)
+    )
 
 
 def batch(samples=SAMPLES, steps=12, seed=0):
@@ -40,7 +50,17 @@ def test_padding_and_other_rows_never_change_a_result(name):
 
 
 @mostly_shared
-def test_padding_never_changes_a_strided_result(name):
+def test_padding_never_changes_the_result_on_long_streams_with_their_default_strides(name):
+    lengths = {"words": [20, 7, 15], "voice": [450, 260, 31], "face": [61, 130, 90]}
+    samples = {key: [3 + normal(n, WIDTHS[key]).cumsum(axis=0) for n in lengths[key]] for key in WIDTHS}
+    model = randomize(small(name, mmf.data.from_arrays(samples, [0.0, 1.0, 2.0], split=["train"] * 3)))
+    assert max(model.strides) > 1
+    together = model.predict_on_batch(batch(samples, steps=471))
+    close(mmf.predict(model, {key: x[1][None] for key, x in samples.items()})[0], together[1], 2e-4)
+
+
+@mostly_shared
+def test_padding_never_changes_a_strided_result_of_the_plain_form(name):
     model = randomize(small(name, kernel_size={"words": 2, "voice": 4}, strides={"voice": 2, "face": 4}, spread=True))
     together = model.predict_on_batch(batch())
     close(model.predict_on_batch(batch(seed=1)), together)
@@ -115,7 +135,7 @@ def test_aligned_streams_keep_their_holes(name):
     close(model.predict_on_batch(inputs(values, masks, left=2)), expected)
     close(mmf.predict(model, inputs(values, masks, left=2)), expected)
     moved = {**values, "voice": values["voice"][:, [1, 0, 2, 4, 3, 5]]}
-    if "voice" in model.reads and name not in ("lf_lstm", "tfn", "lmf"):  # which sum each stream up alone
+    if "voice" in model.reads and name not in ("minirocket",):  # whose kernels do not know the time
         apart(model.predict_on_batch(inputs(moved, {**masks, "voice": [1, 0, 0, 1, 0, 0]})), expected)
     with pytest.raises(ValueError, match="same number of steps"):
         model.predict({**values, "face": values["face"][:, :3]})
@@ -139,8 +159,6 @@ def test_scaling_lives_in_the_model(name):
     steps = np.concatenate(shifted_samples["voice"])
     close(shifted.stem.means[1], steps.mean(axis=0))
     close(shifted.stem.scales[1], np.array([1, *steps.std(axis=0)[1:]]))
-    changes = np.concatenate([np.diff(x[:, 1:], axis=0) for x in shifted_samples["voice"]]) / steps.std(axis=0)[1:]
-    close(shifted.stem.movement_scales[1], np.array([1, *np.sqrt(np.mean(changes**2, axis=0))]))
 
     results = []
     for value in (steps[:, 1].mean(), np.nan, -np.inf):
@@ -159,7 +177,7 @@ def test_scaling_lives_in_the_model(name):
 )
 def test_plain_fit_learns_each_task(name, task):
     data = toy_data(task, count=208)
-    model = small(name, data, learning_rate=0.02)
+    model = small(name, data, learning_rate=0.01 if name in ("mult", "gramformer") else 0.02)
     model.fit(data.train.batches(64, shuffle=False), epochs=20, verbose=0)
     scores = mmf.evaluate(model, data.test)
     if task == "regression":

@@ -42,7 +42,7 @@ def test_an_option_without_weights_of_its_own_changes_the_result(name, options):
 
 
 def test_the_authors_mult_has_their_number_of_parameters():
-    model = mmf.zoo.mult(width=30, num_heads=5, depth=5, kernel_size=1, movement=False)
+    model = mmf.zoo.mult(width=30, num_heads=5, depth=5, kernel_size=1, plain=True)
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 1_073_731
 
 
@@ -56,7 +56,7 @@ def test_spread_shows_a_vibration_that_the_stride_averages_away():
     still = {name: np.zeros((1, 8, width), "float32") for name, width in WIDTHS.items()}
     shaking = {**still, "voice": still["voice"] + np.tile([1, -1], 4)[:, None]}
     for spread, check in ((False, close), (True, apart)):
-        model = randomize(small("mfn", strides=4, spread=spread))
+        model = randomize(small("mfn", plain=True, strides=4, spread=spread))
         check(model(shaking), model(still))
 
 
@@ -64,12 +64,12 @@ def test_spread_shows_a_vibration_that_the_stride_averages_away():
 def test_balance_scales_wide_streams_down_and_leaves_encoder_features_bare():
     widths = {"narrow": 64, "wide": 128, "learned": 512}
     inputs = {name: normal(2, 3, width) for name, width in widths.items()}
-    stem = small("mfn", widths, balance=True, stream_dropout=0, offset_noise=0.4).stem
+    stem = small("mfn", widths, balance=True, movement=True, stream_dropout=0, offset_noise=0.4).stem
     assert stem.widths == [128, 256, 512]
-    for (name, width), stream in zip(widths.items(), stem.prepare(inputs, training=False), strict=True):
+    for (name, width), stream in zip(widths.items(), stem.prepare(inputs, training=False).streams, strict=True):
         close(stream.values[..., :width], inputs[name] * 64 / width)
     stem.fitted.assign([1.0])
-    _, wide, learned = stem.prepare(inputs, training=True)
+    _, wide, learned = stem.prepare(inputs, training=True).streams
     apart(wide.values[..., :128], inputs["wide"] / 2)
     close(learned.values, inputs["learned"] / 8)
 
@@ -78,27 +78,28 @@ def test_stream_dropout_never_hides_all_that_a_sample_has():
     stem = small("mfn", stream_dropout=0.5).stem
     inputs = {key: normal(400, 2, width) for key, width in WIDTHS.items()}
     inputs["face_mask"] = np.zeros((400, 2), "int32")
-    present = np.stack([to_numpy(stream.mask)[:, 0] for stream in stem.prepare(inputs, training=True)])
+    present = np.stack([to_numpy(stream.mask)[:, 0] for stream in stem.prepare(inputs, training=True).streams])
     assert present.any(axis=0).all()
     assert not present[2].any()
     assert present[0].mean() == pytest.approx(0.75, abs=0.06)
 
 
-def test_offsets_are_added_only_in_known_units_and_not_for_regression():
+def test_offsets_are_added_only_when_asked_for_and_in_known_units():
     inputs = {key: normal(4, 2, width) for key, width in WIDTHS.items()}
 
-    def prepared(model):
-        return [model.stem.prepare(inputs, training)[0].values for training in (True, False)]
+    def prepared(*data, **options):
+        model = small("mfn", *data, stream_dropout=0.0, augment=False, **options)
+        return [model.stem.prepare(inputs, training).streams[0].values for training in (True, False)]
 
-    apart(*prepared(small("mfn", toy_data(), stream_dropout=0.0)))
-    close(*prepared(small("mfn", toy_data("regression"), stream_dropout=0.0)))
-    close(*prepared(small("mfn", class_names="xy", stream_dropout=0.0)))
+    apart(*prepared(toy_data(), offset_noise=0.4))
+    close(*prepared(toy_data()))
+    close(*prepared(class_names="xy", offset_noise=0.4))
 
 
 def test_a_stride_does_not_step_over_a_sparse_aligned_stream():
     inputs = {key: normal(1, 6, width) for key, width in WIDTHS.items()}
     stem = small("mult", aligned=True, strides=2, kernel_size=3).stem
-    streams = stem.prepare({**inputs, "face_mask": np.array([[0, 1, 0, 0, 0, 1]])}, training=False)
+    streams = stem.prepare({**inputs, "face_mask": np.array([[0, 1, 0, 0, 0, 1]])}, training=False).streams
     assert to_numpy(streams[2].mask).tolist() == [[1, 0, 1]]
 
 
@@ -112,8 +113,27 @@ def test_training_that_cannot_fit_is_refused_with_settings_that_do(monkeypatch):
     model.check_memory(1, dict.fromkeys(WIDTHS, 3000))
 
 
+@pytest.mark.one_backend
+def test_a_mult_of_many_streams_is_refused_for_a_model_that_takes_them():
+    widths = {f"sensor {index}": 2 for index in range(20)}
+    with pytest.raises(ValueError, match="Use GRAMformer"):
+        mmf.zoo.mult(widths)
+    assert mmf.zoo.gramformer(widths).count_params() < 1e6
+    assert mmf.zoo.mult(widths, targets=["sensor 0"]).count_params() < 3e6
+
+
+@pytest.mark.one_backend
+def test_the_memory_check_counts_weights_against_a_containers_limit(monkeypatch, tmp_path):
+    model, (unlimited, limit) = small("mfn"), (tmp_path / "a", tmp_path / "b")
+    unlimited.write_text("max\n")
+    limit.write_text(f"{16 * model.count_params()}\n")
+    monkeypatch.setattr(memory, "_LIMIT_FILES", (unlimited, limit, tmp_path / "absent"))
+    with pytest.raises(ValueError, match="weights needs about"):
+        model.check_memory(1, dict.fromkeys(WIDTHS, 1))
+
+
 def test_accumulated_gradients_equal_one_large_batch():
-    quiet = {"dropout": 0.0, "stream_dropout": 0.0, "offset_noise": 0.0}
+    quiet = {"dropout": 0.0, "stream_dropout": 0.0, "augment": False}
     whole, halves = small("mfn", **quiet), small("mfn", gradient_accumulation_steps=2, **quiet)
     halves.set_weights(whole.get_weights())
     inputs, labels = {key: normal(8, 3, width) for key, width in WIDTHS.items()}, normal(8, 1)
@@ -136,6 +156,8 @@ def test_accumulated_gradients_equal_one_large_batch():
         (lambda: mmf.zoo.mfn({"a": 3, "a_mask": 1}), "does not end in '_mask'"),
         (lambda: mmf.zoo.mfn(task="classification"), "at least two classes"),
         (lambda: mmf.zoo.mfn(toy_data(), num_outputs=5), "the data's is 3"),
+        (lambda: mmf.zoo.mfn(plain=False, movement=True), "`movement` belongs to the plain form"),
+        (lambda: mmf.zoo.mfn(plain=True, augment=True), "the plain form does not have"),
         (lambda: mmf.zoo.mfn(dropout=1), "`dropout` must be at least 0 and below 1"),
         (lambda: small("mfn").fit(toy_data().train), r"data.train.batches\(32\)"),
         (lambda: small("mfn", class_names="xyz").fit(toy_data().train.batches()), "The model's classes are"),

@@ -6,7 +6,7 @@ import pytest
 import keras_mmfusion as mmf
 from tests.helpers import WIDTHS, close, normal, randomize, small
 
-SUMMING = ["lmf", "mbt", "mctn", "tfn"]
+SUMMING = ["concatenation", "lmf", "mbt", "mctn", "minirocket", "tfn"]
 OPTIONS = {"task": "sequence_regression", "num_outputs": 2, "aligned": True}
 every_model = pytest.mark.parametrize("name", sorted(set(mmf.zoo.list_models()) - set(SUMMING)))
 
@@ -47,7 +47,7 @@ def test_plain_fit_learns_a_target_that_moves(name):
 @pytest.mark.one_backend
 @pytest.mark.parametrize("name", ["mfn", "graph_mfn", "ef_lstm", "lf_lstm", "raven"])
 def test_a_recurrent_models_step_is_its_summary_of_the_steps_so_far(name):
-    whole, stepping = randomize(small(name, aligned=True, num_outputs=2)), small(name, **OPTIONS)
+    whole, stepping = randomize(small(name, aligned=True, num_outputs=2, movement=True)), small(name, **OPTIONS)
     stepping.set_weights(whole.get_weights())
     inputs = {key: normal(2, 5, width) for key, width in WIDTHS.items()}
     so_far = [whole.predict_on_batch({key: x[:, : t + 1] for key, x in inputs.items()}) for t in range(5)]

@@ -8,10 +8,12 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
+from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.presets import named_variables, write_preset
 from mmfusion_cli.main import main
 from results import datasets, tables
@@ -49,6 +51,12 @@ def test_the_cards_scores_are_the_weights(folder, request):
         for stream, scores in card["test_without"].items():
             found = mmf.evaluate(model, without(test, stream), batch_size=128)
             assert found["accuracy"] == pytest.approx(scores["accuracy"], abs=one_sample)
+
+
+def test_a_preset_of_format_2_gives_its_recorded_output():
+    saved = Path(__file__).parent / "saved"
+    inputs = dict(np.load(saved / "format_2" / "inputs.npz"))
+    close(mmf.zoo.mfn(weights=saved / "preset_2").predict_on_batch(inputs), np.load(saved / "preset_2" / "output.npy"))
 
 
 @once
@@ -93,7 +101,7 @@ def test_wrong_weights_are_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="checksum"):
         mmf.zoo.mfn(weights=copy)
     assert mmf.zoo.mfn(weights="watch").transfer  # the name, not the folder beside us
-    (copy / "mult.json").write_text((copy / "mult.json").read_text().replace('"version": 1', '"version": 2'))
+    (copy / "mult.json").write_text((copy / "mult.json").read_text().replace('"version": 1', '"version": 3'))
     with pytest.raises(ValueError, match="needs a newer"):
         mmf.zoo.mult(weights="./watch")
 
@@ -145,6 +153,7 @@ def test_new_data_refits_the_scaling_and_matches_streams_and_classes_by_name(sto
     with pytest.warns(UserWarning, match="to be trained: .*input of pulse"):
         other = again(data)
     close(other.stem.means[1], np.full(4, 100), 0.01)
+    same(model, other, "stem/first_2_kernel", "stem/first_1_kernel")
     first = "lstms/input_{}_kernel" if model.name.startswith("mfn") else "projection/kernel_{}"
     same(model, other, first.format(2), first.format(1))
     apart(*(named_variables(each)[first.format(index)] for each, index in ((model, 1), (other, 0))))
@@ -163,10 +172,29 @@ def test_mult_keeps_the_stacks_of_the_pairs_that_remain(tmp_path):
 
 
 @once
+def test_a_preset_keeps_unnamed_layers_apart(tmp_path):
+    class Stacked(mmf.zoo.FusionModel):
+        def __init__(self, spec, **kwargs):
+            super().__init__(spec, **kwargs)
+            self.mix = keras.Sequential([keras.layers.Dense(6), keras.layers.Dense(6), keras.layers.Dense(6)])
+            self.mix.build((None, sum(self.stem.widths)))
+            self.gain = self.add_weight((6,), "ones")
+            self.finish(6, 0.0)
+
+        def fuse(self, streams, training):
+            return self.mix(keras.ops.concatenate([keras.ops.sum(x.values, 1) for x in streams], 1)) * self.gain
+
+    write_preset(model := randomize(build(Stacked, WIDTHS)), tmp_path)
+    inputs = {name: normal(2, 4, width) for name, width in WIDTHS.items()}
+    expected = model(inputs)
+    close(build(Stacked, None, weights=tmp_path)(inputs) / expected, np.ones((2, 1)), 0.02)
+
+
+@once
 def test_a_run_records_its_preset(tmp_path):
-    write_preset(small("mfn", toy_data(), strides="auto", balance=True), tmp_path / "preset")
+    write_preset(small("mfn", toy_data()), tmp_path / "preset")
     settings = {"epochs": 1, "verbose": 0, "directory": tmp_path / "run"}
     model = mmf.train("mfn", toy_data(), weights=tmp_path / "preset", **settings)
     assert model.width == (6, 6, 6)
     with pytest.raises(FileExistsError, match="differs in weights"):
-        mmf.train("mfn", toy_data(), width=6, memory_units=5, hidden_units=7, **settings)
+        mmf.train("mfn", toy_data(), stem_width=8, width=6, memory_units=5, hidden_units=7, **settings)

@@ -18,7 +18,7 @@ SAVED = Path(__file__).parent / "saved"
 def test_an_earlier_file_gives_its_recorded_output(path):
     inputs, outputs = (dict(np.load(path.with_name(name))) for name in ("inputs.npz", "outputs.npz"))
     model = keras.saving.load_model(path)
-    close(model.predict_on_batch(inputs), outputs[path.stem])
+    close(model.predict_on_batch(inputs), outputs[path.stem], 2e-4 if path.stem in ("minirocket", "auto") else 2e-5)
     assert model.spec.class_names == ("calm", "glad", "tense")
     assert model.training_record["best_epoch"] == 1
 

@@ -22,7 +22,7 @@ class EarlyFusionTransformer(SelfAttentionModel):
     A stream counts its own positions, and has a learned vector that tells it from the others.
 
     Args:
-        **kwargs: See `SelfAttentionModel` and `FusionModel`.
+        **kwargs: See `TransformerModel` and `FusionModel`.
     """
 
     predicts_steps = True

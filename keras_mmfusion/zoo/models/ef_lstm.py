@@ -58,7 +58,7 @@ class EarlyFusionLSTM(RecurrentModel):
         return x
 
 
-_CHOICES: Choices = {"width": (64, 32, 128), "depth": (1, 2), "kernel_size": (1, 3), "dropout": (0.2, 0.0, 0.1, 0.4)}
+_CHOICES: Choices = {"width": (64, 32, 128), "depth": (1, 2), "dropout": (0.2, 0.0, 0.1, 0.4)}
 
 
 @register(Recipe(learning_rate=6e-3), _CHOICES)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.base import serializable
 from keras_mmfusion.layers.inner.projection import Projection
 from keras_mmfusion.layers.transformer_base import POOLINGS, side_by_side
@@ -13,12 +12,12 @@ from keras_mmfusion.ops.notes import Seen, by_block, note, step_axis, watch
 from keras_mmfusion.ops.packed import pack
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
-from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.registry import Choices, Recipe, register
+from keras_mmfusion.zoo.transformer_model import TransformerModel
 
 
 @serializable
-class GRAMformer(FusionModel):
+class GRAMformer(TransformerModel):
     """One stream attends to all the others at once, so the cost grows linearly with their number.
 
     The encoder is the authors'. The stem, the alignment of the sources and the read-out are ours.
@@ -26,12 +25,15 @@ class GRAMformer(FusionModel):
     Args:
         query: The name of the stream that attends. The default is the first.
         beta, method: As for `VolumetricAttention`.
-        width, depth, num_heads, dropout, attention_dropout, embedding_dropout, output_dropout, pooling: As for
-            `MulT`. The head width, `width / num_heads`, must be at least the number of streams.
-        **kwargs: See `FusionModel`.
+        width, depth: As for `TransformerModel`.
+        num_heads: By default the most, up to 4, for which `width / num_heads` is at least the number of streams.
+        pooling: As for `MulT`.
+        **kwargs: See `TransformerModel` and `FusionModel`.
     """
 
     predicts_steps = True
+    plain_kernel_size = 1
+    stream_options = ("query",)
 
     def __init__(
         self,
@@ -41,43 +43,24 @@ class GRAMformer(FusionModel):
         beta: float = 1.5,
         method: str = "factored",
         width: int = 64,
-        depth: int = 2,
-        num_heads: int = 4,
-        dropout: float = 0.1,
-        attention_dropout: float = 0.0,
-        embedding_dropout: float = 0.1,
-        output_dropout: float = 0.1,
+        depth: int = 1,
+        num_heads: int | None = None,
         pooling: str = "mean",
         **kwargs: Any,
     ) -> None:
-        super().__init__(spec, **kwargs)
-        check_heads(width, num_heads)
+        if num_heads is None:
+            num_heads = max(_head_counts(checks.positive("width", width), spec), default=1)
+        super().__init__(spec, width=width, depth=depth, num_heads=num_heads, **kwargs)
         self.query = spec.one_stream("query", query)
         self.beta = beta
         self.method = method
-        self.width = width
-        self.depth = depth
-        self.num_heads = num_heads
-        self.dropout = dropout
-        self.attention_dropout = attention_dropout
-        self.embedding_dropout = embedding_dropout
-        self.output_dropout = checks.rate("output_dropout", output_dropout)
         self.pooling = checks.one_of("pooling", pooling, POOLINGS)
 
         self.projection = Projection(self.stem.widths, width, **self.part("projection"))
         self.add_aligner([width] * (len(spec.streams) - 1))
-        self.encoder = VolumetricTransformer(
-            num_heads,
-            beta=beta,
-            method=method,
-            depth=depth,
-            dropout=dropout,
-            attention_dropout=attention_dropout,
-            embedding_dropout=embedding_dropout,
-            **self.part("encoder"),
-        )
+        self.encoder = VolumetricTransformer(beta=beta, method=method, **self.stack_options("encoder"))
         self.encoder.build((None, None, width), [(None, None, width)] * (len(spec.streams) - 1))
-        self.finish(width, output_dropout)
+        self.finish(width, self.output_dropout)
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
         query, sources = self.one_and_others(self.query, self.projection.project(streams))
@@ -102,16 +85,19 @@ class GRAMformer(FusionModel):
         return self.encoder.activations(queries, max(sources)) * (4 + len(sources)) // 3
 
 
+def _head_counts(width: int, spec: Spec) -> list[int]:
+    return [count for count in (4, 2, 1) if width // count >= len(spec.streams)]
+
+
 def _choices(spec: Spec) -> Choices:
     count = len(spec.streams)
-    heads = [number for number in (4, 2, 1) if 64 // number >= count]
+    heads = _head_counts(64, spec)
     return {
         "width": [width for width in (64, 32, 96) if width // max(heads, default=1) >= count],
         "num_heads": heads,
-        "depth": (2, 1, 3),
+        "depth": (1, 2, 3),
         "query": tuple(spec.streams),
         "beta": (1.5, 0.0, 0.5),
-        "kernel_size": (1, 3),
         "dropout": (0.1, 0.0, 0.2, 0.3),
     }
 

@@ -14,7 +14,7 @@ class LateFusionTransformer(SeparateStacks):
     """A self-attention stack for each stream. The head reads their means over real steps.
 
     Args:
-        **kwargs: See `SelfAttentionModel` and `FusionModel`.
+        **kwargs: See `TransformerModel` and `FusionModel`.
     """
 
     def __init__(self, spec: Spec, **kwargs: Any) -> None:

@@ -40,12 +40,7 @@ class LateFusionLSTM(RecurrentModel):
         return self.lstms.summarize(streams, self.spec.per_step)
 
 
-_CHOICES: Choices = {
-    "width": (32, 16, 64),
-    "hidden_units": (64, 32, 128),
-    "kernel_size": (1, 3),
-    "dropout": (0.2, 0.0, 0.1, 0.4),
-}
+_CHOICES: Choices = {"width": (32, 16, 64), "hidden_units": (64, 32, 128), "dropout": (0.2, 0.0, 0.1, 0.4)}
 
 
 @register(Recipe(learning_rate=6e-3), _CHOICES)

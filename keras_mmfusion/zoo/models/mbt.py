@@ -22,7 +22,7 @@ class MBT(SelfAttentionModel):
     Args:
         bottlenecks: The number of shared tokens.
         fusion_depth: How many of the `depth` blocks see them. At least 2: one writes, and the next reads.
-        **kwargs: See `SelfAttentionModel` and `FusionModel`.
+        **kwargs: See `TransformerModel` and `FusionModel`.
     """
 
     def __init__(self, spec: Spec, *, bottlenecks: int = 4, fusion_depth: int = 2, **kwargs: Any) -> None:

@@ -34,6 +34,8 @@ class MCTN(RecurrentModel):
         stream_dropout, **kwargs: See `FusionModel`.
     """
 
+    stream_options = ("source",)
+
     def __init__(
         self,
         spec: Spec,
@@ -45,8 +47,9 @@ class MCTN(RecurrentModel):
         stream_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(spec, stream_dropout=stream_dropout, **kwargs)
-        self.source = spec.one_stream("source", source)
+        source = spec.one_stream("source", source)
+        super().__init__(spec, stream_dropout=stream_dropout, reads=[source], **kwargs)
+        self.source = source
         self.width = checks.positive("width", width)
         self.translation_weight = checks.non_negative("translation_weight", translation_weight)
         self.dropout = checks.rate("dropout", dropout)
@@ -63,10 +66,6 @@ class MCTN(RecurrentModel):
         self.finish(width, dropout, 0)
         if self.include_top:
             self.head.kernels["output"].regularizer = keras.regularizers.L2(_OUTPUT_L2)
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return (self.source,)
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
         source, targets = self.one_and_others(self.source, streams)

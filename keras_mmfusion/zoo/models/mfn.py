@@ -120,7 +120,6 @@ _CHOICES: Choices = {
     "width": (32, 16, 64),
     "memory_units": (64, 32, 128),
     "hidden_units": (64, 32, 128),
-    "kernel_size": (1, 3),
     "dropout": (0.2, 0.0, 0.1, 0.4),
 }
 

@@ -1,12 +1,12 @@
 """MulT, the Multimodal Transformer (Tsai et al., ACL 2019, arXiv:1906.00295)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from keras import ops
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.base import serializable
 from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
 from keras_mmfusion.layers.inner.projection import Projection
@@ -15,14 +15,18 @@ from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step
 from keras_mmfusion.ops.notes import Seen, by_block, note, step_axis, watch
 from keras_mmfusion.ops.packed import Packed, pack, select
 from keras_mmfusion.spec import Spec
+from keras_mmfusion.zoo import memory
 from keras_mmfusion.zoo.building import Data, build
-from keras_mmfusion.zoo.fusion_model import FusionModel, PerStream
 from keras_mmfusion.zoo.registry import Choices, Recipe, register
+from keras_mmfusion.zoo.transformer_model import TransformerModel
 
 # Padding is cheaper than a separate set of operations: always up to the first number of extra steps, and up to the
 # second if it at most doubles a stream.
 _CHEAP_PADDING = 12
 _MOST_PADDING = 32
+_MOST_WEIGHTS_UNASKED = 2**25
+# Streams of similar length: their places, and their values as the groups of one tensor.
+Classes = list[tuple[list[int], Packed]]
 
 
 def length_classes(lengths: Sequence[int]) -> list[list[int]]:
@@ -37,41 +41,31 @@ def length_classes(lengths: Sequence[int]) -> list[list[int]]:
 
 
 @serializable
-class MulT(FusionModel):
+class MulT(TransformerModel):
     """Every target stream attends to every other stream, and then to itself.
 
     Args:
-        width: The width that every stream is convolved to.
+        width: The width that every stream is projected to. The default is 32, or 16 for more than three streams.
         depth: The blocks of each crossmodal stack.
         self_depth: The blocks of each self-attention stack. The default is `depth`.
-        num_heads: The number of heads. It must divide `width`.
-        dropout: The dropout rate after ReLUs and on residual branches.
-        attention_dropout, embedding_dropout, output_dropout: The rates on the attention weights, on each
-            stack's embedded inputs, and in the head.
         targets: The names of the streams that attend. The default is all.
         source_level: "low" attends to a source's embedded features; "intermediate" to its self-attended ones.
         causal: The authors' future mask. With unequal lengths it does not hide the future.
         pooling: Read out each target's "last" real step, or the "mean" of its real steps.
         add_positions: Whether stacks add sinusoidal positions.
-        kernel_size, **kwargs: See `FusionModel`.
+        **kwargs: See `TransformerModel` and `FusionModel`.
     """
 
-    usual_offset_noise = 0.2
+    stream_options = ("targets",)
     predicts_steps = True
 
     def __init__(
         self,
         spec: Spec,
         *,
-        width: int = 32,
-        kernel_size: PerStream = 3,
+        width: int | None = None,
         depth: int = 1,
         self_depth: int | None = None,
-        num_heads: int = 4,
-        dropout: float = 0.1,
-        attention_dropout: float = 0.0,
-        embedding_dropout: float = 0.1,
-        output_dropout: float = 0.1,
         targets: Sequence[str] | None = None,
         source_level: str = "low",
         causal: bool = False,
@@ -79,21 +73,10 @@ class MulT(FusionModel):
         add_positions: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(spec, kernel_size=spec.per_stream("kernel_size", kernel_size, 3), **kwargs)
-        check_heads(width, num_heads)
-        names = list(spec.streams)
-        chosen = names if targets is None else [targets] if isinstance(targets, str) else list(targets)
-        for name in chosen or [""]:
-            checks.one_of("targets", name, names)
-        self.width = width
-        self.depth = depth
+        width = _usual_width(spec) if width is None else width
+        super().__init__(spec, width=width, depth=depth, **kwargs)
         self.self_depth = depth if self_depth is None else self_depth
-        self.num_heads = num_heads
-        self.dropout = dropout
-        self.attention_dropout = attention_dropout
-        self.embedding_dropout = embedding_dropout
-        self.output_dropout = checks.rate("output_dropout", output_dropout)
-        self.targets = tuple(name for name in names if name in chosen)
+        self.targets = _targets(spec, targets)
         self.source_level = checks.one_of("source_level", source_level, ("low", "intermediate"))
         self.causal = causal
         self.pooling = checks.one_of("pooling", pooling, POOLINGS)
@@ -103,9 +86,25 @@ class MulT(FusionModel):
         if source_level == "intermediate":
             self.source_attention = self._stack("source_attention", depth, len(self._sources), width)
         self.crossmodal = self._stack("crossmodal", depth, len(self._pairs), width)
-        joined = (len(names) - 1) * width
+        joined = (len(spec.streams) - 1) * width
         self.self_attention = self._stack("self_attention", self.self_depth, len(self.targets), joined)
-        self.finish(len(self.targets) * joined, output_dropout)
+        self.finish(len(self.targets) * joined, self.output_dropout)
+
+    @classmethod
+    def check_size(cls, spec: Spec, options: Mapping[str, Any]) -> None:
+        width = checks.positive("width", options.get("width") or _usual_width(spec))
+        joined, targets = (len(spec.streams) - 1) * width, len(_targets(spec, options.get("targets")))
+        weights = 12 * targets * joined**2 + 2 * (targets * joined) ** 2  # the self-attention and the head
+        limit = memory.device_memory() // (2 * memory.BYTES_PER_WEIGHT)
+        if weights > (limit if options.get("width") else min(limit, _MOST_WEIGHTS_UNASKED)):
+            raise ValueError(
+                f"MulT on {len(spec.streams)} streams would have over {weights:,} weights, too many to train here. "
+                "Use GRAMformer (gramformer), whose size grows linearly with the streams, or name a few `targets`."
+            )
+
+    @classmethod
+    def stream_groups(cls, spec: Spec, options: Mapping[str, Any]) -> dict[str, list[tuple[str, ...]]]:
+        return {"crossmodal": [(t, s) for t in options["targets"] for s in spec.streams if s != t]}
 
     @property
     def _targets(self) -> list[int]:
@@ -121,67 +120,81 @@ class MulT(FusionModel):
         return sorted({source for _, source in self._pairs})
 
     def _stack(self, name: str, depth: int, groups: int, width: int) -> CrossmodalTransformer:
-        stack = CrossmodalTransformer(
-            self.num_heads,
-            depth=depth,
-            dropout=self.dropout,
-            attention_dropout=self.attention_dropout,
-            embedding_dropout=self.embedding_dropout,
-            add_positions=self.add_positions,
-            causal=self.causal,
-            **self.part(name),
-        )
+        options = {**self.stack_options(name), "depth": depth}
+        stack = CrossmodalTransformer(add_positions=self.add_positions, causal=self.causal, **options)
         stack.groups = groups
         stack.build((None, None, width))
         return stack
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
+        """The paper's three steps. Each runs streams of similar length together, as the groups of one stack."""
         streams = self.projection.project(streams)
-        lengths = [stream.values.shape[1] for stream in streams]
-        if not all(isinstance(length, int) for length in lengths):
-            usual = self.spec.lengths or self.strides
-            lengths = [length // stride for length, stride in zip(usual, self.strides, strict=True)]
-        classes = length_classes(lengths)
-        options: dict[str, Any] = {"training": training, "aligned": self.spec.aligned}
-
+        classes = length_classes(self._lengths(streams))
         targets = _pack_classes(classes, {t: at_least_one_step(streams[t]) for t in self._targets})
         sources = _pack_classes(classes, {s: streams[s] for s in self._sources})
         if self.source_level == "intermediate":
-            maps = self.source_attention.folded_maps()
-            for index, (members, packed) in enumerate(sources):
-                own = select_groups(maps, [self._sources.index(s) for s in members])
-                attended = self.source_attention.encode(packed, None, maps=own, seen=(seen := watch()), **options)
-                self._note("source_attention", seen, [(s, s) for s in members], streams)
-                sources[index] = members, packed._replace(values=attended)
+            sources = self._attend_within_sources(sources, streams, training)
+        attended = self._attend_across(targets, sources, streams, training)
+        summaries = self._attend_within_targets(targets, attended, streams, training)
+        return side_by_side(ops.stack([summaries[t] for t in self._targets]))
 
-        cross_maps, self_maps = self.crossmodal.folded_maps(), self.self_attention.folded_maps()
-        summaries: dict[int, Tensor] = {}
+    def _lengths(self, streams: list[Stream]) -> list[int]:
+        """This batch's, or the usual ones where they are known only at run time."""
+        lengths = [stream.values.shape[1] for stream in streams]
+        if all(isinstance(length, int) for length in lengths):
+            return lengths
+        return [usual // stride for usual, stride in zip(self.spec.lengths or self.strides, self.strides, strict=True)]
+
+    def _attend_within_sources(self, sources: Classes, streams: list[Stream], training: bool | None) -> Classes:
+        maps, results = self.source_attention.folded_maps(), []
+        for members, source in sources:
+            own = select_groups(maps, [self._sources.index(s) for s in members])
+            values = self.source_attention.encode(
+                source, None, training, maps=own, aligned=self.spec.aligned, seen=(seen := watch())
+            )
+            self._note("source_attention", seen, [(s, s) for s in members], streams)
+            results.append((members, source._replace(values=values)))
+        return results
+
+    def _attend_across(
+        self, targets: Classes, sources: Classes, streams: list[Stream], training: bool | None
+    ) -> dict[tuple[int, int], Tensor]:
+        """What each target finds in each source, [width, batch, steps], by (target, source)."""
+        maps, results = self.crossmodal.folded_maps(), dict[tuple[int, int], Tensor]()
+        for (members, target), (others, source) in product(targets, sources):
+            if pairs := [(t, s) for t in members for s in others if s != t]:
+                found = self.crossmodal.encode(
+                    select(target, [members.index(t) for t, _ in pairs]),
+                    select(source, [others.index(s) for _, s in pairs]),
+                    training,
+                    maps=select_groups(maps, [self._pairs.index(pair) for pair in pairs]),
+                    aligned=self.spec.aligned,
+                    seen=(seen := watch()),
+                )
+                self._note("attention", seen, pairs, streams)
+                results |= dict(zip(pairs, ops.unstack(found), strict=True))
+        return results
+
+    def _attend_within_targets(
+        self, targets: Classes, attended: dict[tuple[int, int], Tensor], streams: list[Stream], training: bool | None
+    ) -> dict[int, Tensor]:
+        """By target: all that it found, side by side, through self-attention and the pooling."""
+        maps, results = self.self_attention.folded_maps(), dict[int, Tensor]()
         for members, target in targets:
-            results: dict[tuple[int, int], Tensor] = {}
-            for others, source in sources:
-                if pairs := [(t, s) for t in members for s in others if s != t]:
-                    result = self.crossmodal.encode(
-                        select(target, [members.index(t) for t, _ in pairs]),
-                        select(source, [others.index(s) for _, s in pairs]),
-                        maps=select_groups(cross_maps, [self._pairs.index(pair) for pair in pairs]),
-                        seen=(seen := watch()),
-                        **options,
-                    )
-                    self._note("attention", seen, pairs, streams)
-                    results.update(zip(pairs, ops.unstack(result), strict=True))
-            joined = ops.concatenate([results[pair] for pair in sorted(results)])
+            joined = ops.concatenate([attended[pair] for pair in self._pairs if pair[0] in members])
             shape = (len(members), self.fused_width // len(self.targets), *ops.shape(joined)[1:])
             summary = self.self_attention.encode(
                 target._replace(values=ops.reshape(joined, shape)),
                 None,
-                maps=select_groups(self_maps, [self._targets.index(t) for t in members]),
+                training,
+                maps=select_groups(maps, [self._targets.index(t) for t in members]),
+                aligned=self.spec.aligned,
                 pooling=None if self.spec.per_step else self.pooling,
                 seen=(seen := watch()),
-                **options,
             )
             self._note("self_attention", seen, [(t, t) for t in members], streams)
-            summaries.update(zip(members, ops.unstack(summary), strict=True))
-        return side_by_side(ops.stack([summaries[t] for t in self._targets]))
+            results |= dict(zip(members, ops.unstack(summary), strict=True))
+        return results
 
     def _note(self, kind: str, seen: Seen | None, pairs: list[tuple[int, int]], streams: list[Stream]) -> None:
         """Notes the attention of a stack's groups, which are these (target, source) pairs."""
@@ -202,22 +215,33 @@ class MulT(FusionModel):
         return total + sum(self.self_attention.activations(padded[t], padded[t]) for t in self._targets)
 
 
-def _pack_classes(classes: list[list[int]], streams: dict[int, Stream]) -> list[tuple[list[int], Packed]]:
+def _usual_width(spec: Spec) -> int:
+    return 32 if len(spec.streams) <= 3 else 16
+
+
+def _targets(spec: Spec, stated: Sequence[str] | None) -> tuple[str, ...]:
+    chosen = list(spec.streams) if stated is None else [stated] if isinstance(stated, str) else list(stated)
+    for name in chosen or [""]:
+        checks.one_of("targets", name, spec.streams)
+    return tuple(name for name in spec.streams if name in chosen)
+
+
+def _pack_classes(classes: list[list[int]], streams: dict[int, Stream]) -> Classes:
     present = [[index for index in members if index in streams] for members in classes]
     return [(members, pack([streams[index] for index in members])) for members in present if members]
 
 
-_CHOICES: Choices = {
-    "width": (32, 16, 48),
-    "depth": (1, 2),
-    "num_heads": (4, 2),
-    "kernel_size": (3, 1, 5),
-    "dropout": (0.1, 0.0, 0.2, 0.3),
-    "embedding_dropout": (0.1, 0.0, 0.25),
-}
+def _choices(spec: Spec) -> Choices:
+    return {
+        "width": list(dict.fromkeys([_usual_width(spec), 16, 32, 48])),
+        "depth": (1, 2),
+        "num_heads": (4, 2),
+        "dropout": (0.1, 0.0, 0.2, 0.3),
+        "embedding_dropout": (0.1, 0.0, 0.25),
+    }
 
 
-@register(Recipe(), _CHOICES)
+@register(Recipe(), _choices)
 def mult(data: Data = None, **options: Any) -> MulT:
     """Builds a compiled `MulT` for a dataset, or for a dict of stream widths."""
     return build(MulT, data, **options)

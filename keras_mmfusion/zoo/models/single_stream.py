@@ -15,19 +15,17 @@ class SingleStream(SeparateStacks):
 
     Args:
         stream: The name of the stream to read. The default is the first.
-        stream_dropout, **kwargs: See `SelfAttentionModel` and `FusionModel`.
+        stream_dropout, **kwargs: See `TransformerModel` and `FusionModel`.
     """
 
     fewest_streams = 1
+    stream_options = ("stream",)
 
     def __init__(self, spec: Spec, *, stream: str | None = None, stream_dropout: float = 0.0, **kwargs: Any) -> None:
-        super().__init__(spec, stream_dropout=stream_dropout, **kwargs)
-        self.stream = spec.one_stream("stream", stream)
+        stream = spec.one_stream("stream", stream)
+        super().__init__(spec, stream_dropout=stream_dropout, reads=[stream], **kwargs)
+        self.stream = stream
         self.build_stacks()
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return (self.stream,)
 
 
 def _choices(spec: Spec) -> Choices:
