@@ -11,7 +11,10 @@ import keras_mmfusion as mmf
 from keras_mmfusion.data import Dataset, Split
 from keras_mmfusion.training.run_folder import write_json
 from results.records import MAIN, ZOO
-from results.scores import merit
+
+
+def merit(scores: dict[str, float]) -> float:
+    return scores["accuracy"] if "accuracy" in scores else -scores["mae"]
 
 
 def fixed_input(model: Any) -> dict[str, np.ndarray]:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from results.records import MAIN, RECORDS, ROOT, ZOO, read_records
+from results import known_answers
+from results.records import AEON, MAIN, MERGED, ROOT, SENSORS, SUITE, TREES, UEA, ZOO, read_records
 
 _SLOT = re.compile(r"(<!-- table: (\w+) ?(\w*) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TITLES = {"accuracy": "accuracy", "f1_macro": "macro F1", "mae": "MAE", "acc2_non0": "non-0 accuracy", "corr": "corr"}
@@ -34,25 +35,38 @@ def _metrics(run: dict[str, Any]) -> list[str]:
     return ["accuracy", "f1_macro"] if "accuracy" in run["test"] else ["mae", "acc2_non0", "corr"]
 
 
-def results(name: str) -> str:
-    """The main models first, and then the rest by their validation score."""
-    records = read_records(name)
-    metrics = _metrics(records[MAIN[0]][0])
-    lead, sign = metrics[0], 1 if metrics[0] == "mae" else -1
-    others = sorted(
-        (row for row in records if row not in MAIN),
-        key=lambda row: sign * statistics.mean(run["valid"][lead] for run in records[row]),
-    )
-    rows = [
-        [
-            f"**{row}**" if row in MAIN else row,
-            over(runs := records[row], "valid", lead),
-            *(over(runs, "test", metric) for metric in metrics),
-            f"{runs[0]['parameters']:,}" if "parameters" in runs[0] else "",
-        ]
-        for row in (*MAIN, *others)
-    ]
-    return markdown(["model", "validation", *(f"test {_TITLES[metric]}" for metric in metrics), "parameters"], rows)
+_HEADINGS = {AEON: "aeon's MiniRocket", TREES: "trees", MERGED: "auto, on train and valid"}
+_COLUMNS = (AEON, TREES, "minirocket", "concatenation", *MAIN, "auto")
+
+
+def _scores(name: str, row: str, metric: str) -> dict[int, float]:
+    """By seed."""
+    return {run["seed"]: run["test"][metric] for run in read_records("suite").get(name, {}).get(row, ())}
+
+
+def _by_set(names: Sequence[str], columns: Sequence[str], metric: str, with_mean: bool = False) -> str:
+    def cell(values: Sequence[float]) -> str:
+        return figure(values, metric) if values else ""
+
+    found = {row: [_scores(name, row, metric) for name in names] for row in columns}
+    rows = [[f"`{name}`", *(cell(list(found[row][i].values())) for row in columns)] for i, name in enumerate(names)]
+    seeds = {row: sorted(set.intersection(*map(set, found[row]))) for row in columns}
+    if with_mean:
+        means = [cell([statistics.mean(x[seed] for x in found[row]) for seed in seeds[row]]) for row in columns]
+        rows.append(["**mean**", *(mean and f"**{mean}**" for mean in means)])
+    rows.append(["seeds", *(str(len(seeds[row])) for row in columns)])
+    return markdown(["", *(_HEADINGS.get(row, f"`{row}`") for row in columns)], rows)
+
+
+def suite(part: str) -> str:
+    return {
+        "eleven": lambda: _by_set(SUITE, _COLUMNS, "f1_macro", with_mean=True),
+        "heart": lambda: _by_set(["ieee_ppg"], _COLUMNS, "mae"),
+        "uea": lambda: _by_set(UEA, [MERGED], "accuracy", with_mean=True),
+        "presets": lambda: _by_set([*SENSORS, "ravdess"], MAIN, "accuracy"),
+        "mosi": lambda: _by_set(["mosi"], MAIN, "mae"),
+        "known": lambda: _by_set(list(known_answers.TASKS), MAIN, "accuracy"),
+    }[part]()
 
 
 def card(name: str) -> str:
@@ -83,12 +97,12 @@ def transfer(_: str) -> str:
 
 
 def pages() -> dict[Path, str]:
-    """Each page as it should be. A table whose runs are not recorded yet stays as it is."""
-    makers = {"results": results, "card": card, "transfer": transfer}
+    """Each page as it should be."""
+    makers = {"suite": suite, "card": card, "transfer": transfer}
 
     def fill(slot: re.Match[str]) -> str:
         start, kind, name, end = slot.groups()
-        return start + makers[kind](name) + end if (RECORDS / f"{name or kind}.json").exists() else slot[0]
+        return start + makers[kind](name) + end
 
     paths = [ROOT / "docs" / "results.md", *sorted(ZOO.glob("*/README.md"))]
     return {path: _SLOT.sub(fill, path.read_text(encoding="utf-8")) for path in paths}

@@ -17,6 +17,7 @@ from results.run import run_once
 
 _SEEDS = (0, 1, 2)
 _SAMPLES_A_CLASS = 8
+_LIKE_THE_PRESETS = {"movement": True, "spread": True, "balance": True, "strides": "auto"}
 
 
 def watch_as_mex() -> Dataset:
@@ -44,7 +45,7 @@ def train(name: str, data: Dataset, preset: str | None, seed: int) -> dict[str, 
     random = np.random.default_rng(seed)
     few = replace(data, train=few_of(data.train, random), valid=few_of(data.valid, random))
     with warnings.catch_warnings(action="ignore"):
-        weights = {"weights": ZOO / preset} if preset else {}
+        weights = {"weights": ZOO / preset} if preset else _LIKE_THE_PRESETS
         model = mmf.train(name, few, seed=seed, epochs=20, batch_size=8, verbose=0, **weights)
     return {"seed": seed, "pretrained": bool(preset), "test": mmf.evaluate(model, data.test)}
 

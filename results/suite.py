@@ -1,0 +1,128 @@
+"""Trains every row of docs/results.md with no option set, and rewrites its tables. It resumes if interrupted.
+
+    python -m results.suite                                  # everything
+    python -m results.suite --sets watch --rows mfn --seeds 0
+
+The peers run in an environment of their own, which is made on first use.
+"""
+
+import argparse
+import gc
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+import warnings
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+import keras_mmfusion as mmf
+from keras_mmfusion import metrics
+from keras_mmfusion.data import Dataset
+from keras_mmfusion.training.run_folder import write_json
+from results import datasets, known_answers, tables
+from results.records import AEON, MAIN, MERGED, RECORDS, ROOT, SENSORS, SUITE, TREES, UEA, read_records
+
+_WORK = datasets.KEPT / "runs" / "suite"
+_PEER = ROOT / "benchmarks" / ".peer" / "aeon"
+_OURS = ("gramformer", "mfn", "mult", "concatenation", "minirocket", "auto")
+_ROWS = (
+    dict.fromkeys([*SUITE, "ieee_ppg"], (*_OURS, AEON, TREES))
+    | dict.fromkeys(UEA, (*_OURS, AEON, TREES, MERGED))
+    | dict.fromkeys([*SENSORS, "mosi", "ravdess", *known_answers.TASKS], MAIN)
+)
+
+
+def folder_of(name: str) -> Path:
+    if name == "watch":
+        return Path(mmf.data.__file__).parent / "builtin" / name
+    return datasets.source({"mex": "mex_mini", "dsads": "dsads"}.get(name, f"suite/{name}"))
+
+
+def load(name: str) -> Dataset:
+    with warnings.catch_warnings(action="ignore"):
+        if name in known_answers.TASKS:
+            return known_answers.load(name)
+        return datasets.load(name) if name in ("mosi", "ravdess") else mmf.data.load(folder_of(name))
+
+
+def merged(data: Dataset) -> Dataset:
+    """The validation samples join the training split, as in the published figures."""
+    splits = data.train, data.valid, data.test
+    inputs = {name: [x for split in splits for x in split.streams[name].real_steps()] for name in data.spec.streams}
+    names = np.repeat(["train", "train", "test"], [len(split) for split in splits])
+    return mmf.data.from_arrays(inputs, np.concatenate([split.labels for split in splits]), split=names)
+
+
+def ours(name: str, row: str, seed: int) -> dict[str, Any]:
+    data = merged(load(name)) if row == MERGED else load(name)
+    # Where "auto" keeps its members, so that it need not train those again that it shares with other rows.
+    blend = _WORK / name / f"{'merged' if row == MERGED else 'auto'}-{seed}"
+    model, directory = ("auto", blend) if row in ("auto", MERGED) else (row, blend / "members" / row)
+    trained = mmf.train(model, data, seed=seed, directory=directory, verbose=0)
+    record, options = trained.training_record, {"sentiment": True} if name == "mosi" else {}
+    scores = {split: mmf.evaluate(trained, data[split], **options) for split in ("valid", "test") if len(data[split])}
+    seconds = round(sum(epoch["seconds"] for epoch in record["history"]), 1)
+    cost = {"parameters": trained.count_params(), "seconds": seconds, "backend": keras.backend.backend()}
+    return {**scores, **cost, **({"made_of": trained.describe()} if model == "auto" else {})}
+
+
+def peer_python() -> Path:
+    if not (_PEER / "installed").exists():
+        venv.create(_PEER, with_pip=True)
+        subprocess.run([_PEER / "bin" / "pip", "install", "--quiet", "aeon~=1.7.0"], check=True)
+        (_PEER / "installed").touch()
+    return _PEER / "bin" / "python"
+
+
+def theirs(name: str, row: str, seed: int) -> dict[str, Any]:
+    command = [
+        peer_python(),
+        ROOT / "results" / "suite_peers.py",
+        folder_of(name),
+        "minirocket" if row == AEON else row,
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        subprocess.run([*command, str(seed), output := Path(folder, "predictions.npy")], check=True)
+        seconds, (truth, predicted) = round(time.perf_counter() - started, 1), np.load(output)
+    quantities = truth.dtype.kind == "f"
+    scores = (
+        metrics.regression(truth[:, None], predicted[:, None])
+        if quantities
+        else metrics.classification(truth, predicted)
+    )
+    return {"test": scores, "seconds": seconds}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--sets", nargs="*", choices=_ROWS, default=list(_ROWS))
+    parser.add_argument("--rows", nargs="*", default=[*_OURS, AEON, TREES, MERGED])
+    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
+    arguments = parser.parse_args()
+    for seed, name, row in product(arguments.seeds, arguments.sets, arguments.rows):
+        if row in _ROWS[name] and not (path := _WORK / name / f"{row} {seed}.json").exists():
+            started = time.perf_counter()
+            write_json(path, {"seed": seed, **(theirs if row in (AEON, TREES) else ours)(name, row, seed)})
+            print(f"{name}, {row}, seed {seed}: {time.perf_counter() - started:.0f} s", flush=True)
+            if "jax" in sys.modules:
+                sys.modules["jax"].clear_caches()
+            gc.collect()
+    records = read_records("suite")
+    for name, rows in _ROWS.items():
+        for row in rows:
+            if runs := [json.loads(path.read_text()) for path in sorted((_WORK / name).glob(f"{row} [0-9]*.json"))]:
+                records.setdefault(name, {})[row] = runs
+    write_json(RECORDS / "suite.json", records)
+    tables.write_all()
+
+
+if __name__ == "__main__":
+    main()
