@@ -79,7 +79,7 @@ class Spec:
     def from_config(cls, config: Mapping[str, Any]) -> "Spec":
         tuples = {key: config[key] and tuple(config[key]) for key in ("class_names", "lengths")}
         named = {name: tuple(columns) for name, columns in config.get("feature_names", ())}
-        extractors = {name: dict(recipe) for name, recipe in config.get("extractors", ())}
+        extractors = {name: dict(each) for name, each in config.get("extractors", ())}
         by_stream = {"streams": dict(config["streams"]), "feature_names": named, "extractors": extractors}
         return cls(**{**config, **tuples, **by_stream})
 

@@ -32,8 +32,8 @@ def watch_as_mex() -> Dataset:
 
 
 def java_as_ravdess() -> Dataset:
-    recipes = mmf.zoo.mfn(weights=ZOO / "ravdess").spec.extractors
-    return mmf.extract(datasets.source("java_sed") / "labels.csv", recipes, verbose=False)
+    extractors = mmf.zoo.mfn(weights=ZOO / "ravdess").spec.extractors
+    return mmf.extract(datasets.source("java_sed") / "labels.csv", extractors, verbose=False)
 
 
 def few_of(split: Split, random: np.random.Generator) -> Split:

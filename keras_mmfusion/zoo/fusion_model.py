@@ -280,6 +280,7 @@ class FusionModel(GuardedModel):
 
     def _scores(self, fused: Tensor, summaries: dict[int, Summary], kept: Tensor, training: bool | None) -> Tensor:
         """The head's scores, plus those of the streams' own heads."""
+        vars(_pending).clear()  # an earlier call's scores belong to another batch
         scores = self.head.scores(fused, training)
         if self.stem.level_widths:
             scores = scores + self.level_head.scores(summaries, kept)

@@ -39,7 +39,7 @@ class Transfer:
 
 
 def matching_streams(old: Spec, new: Spec) -> list[str]:
-    """Those with the same name and width, and no other recipe or columns."""
+    """Those with the same name and width, and no other extractor or columns."""
     return [
         name
         for name, width in new.streams.items()
@@ -52,13 +52,13 @@ def matching_streams(old: Spec, new: Spec) -> list[str]:
 
 
 def spec_after(old: Spec, new: Spec) -> Spec:
-    """`new` with the preset's recipes, and with its order if the streams are the same: the weights follow it."""
+    """`new` with the preset's extractors, and with its order if the streams are the same: the weights follow it."""
     matching = matching_streams(old, new)
-    recipes = {name: old.extractors[name] for name in matching if name in old.extractors}
+    extractors = {name: old.extractors[name] for name in matching if name in old.extractors}
     order = list(old.streams if set(old.streams) == set(new.streams) else new.streams)
     lengths = new.lengths and tuple(new.lengths[list(new.streams).index(name)] for name in order)
     streams = {name: new.streams[name] for name in order}
-    return replace(new, streams=streams, lengths=lengths, extractors=recipes | new.extractors)
+    return replace(new, streams=streams, lengths=lengths, extractors=extractors | new.extractors)
 
 
 def options_after(preset: Preset, spec: Spec, cls: type[FusionModel]) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def test_an_image_backbone_sees_each_frame():
     backbone = keras_hub.models.ViTBackbone((4, 4, 3), 2, num_layers=1, num_heads=2, hidden_dim=8, mlp_dim=8)
     model = small("lmf", {"video": 48, "voice": 3}, encoders={"video": backbone}, movement=False)
     frames = np.random.default_rng(0).random((2, 5, 4, 4, 3), "float32")
-    video, _ = model.prepare({"video": frames.reshape(2, 5, 48), "voice": np.ones((2, 1, 3), "float32")}, False)
+    video, _ = model.prepare({"video": frames.reshape(2, 5, 48), "voice": np.ones((2, 1, 3), "float32")}, False).streams
     close(video.values[1], keras.ops.mean(backbone(frames[1]), axis=1))
 
 

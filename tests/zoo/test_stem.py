@@ -66,6 +66,14 @@ def test_each_streams_head_has_a_loss_of_its_own():
     assert (to_numpy(own).argmax(axis=-1) == labels).all()
 
 
+def test_the_own_losses_are_never_those_of_an_earlier_batch():
+    data = toy_data()
+    model, (inputs, labels) = small("mfn", data), data.test.batches(8)[0]
+    expected = model.compute_loss(inputs, labels, model(inputs))
+    model(data.valid.batches(8)[0][0], training=True)
+    close(model.compute_loss(inputs, labels, model(inputs)), expected)
+
+
 def test_only_training_on_classes_is_augmented():
     inputs = {key: ops.convert_to_tensor(normal(8, 9, width)) for key, width in WIDTHS.items()}
     for task, check in (("classification", apart), ("regression", close)):
