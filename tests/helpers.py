@@ -31,6 +31,7 @@ _SMALL = {
     "minirocket": {"features": 600},
     "lmf": {"width": 6, "encoder_units": 12, "rank": 2},
 }
+_ENCODED_ON_EVERY_BACKEND = ("mult", "mfn", "gramformer", "concatenation", "minirocket")
 
 
 def small_options(name):
@@ -39,6 +40,9 @@ def small_options(name):
 
 def small(name, data=WIDTHS, **options):
     """A tiny model. "mfn+ctc" is one that learns its alignment."""
+    # The streams' encoders are shared code, and most of a tiny model's compilation, so a few models stand for all.
+    if BACKEND != "torch" and name not in _ENCODED_ON_EVERY_BACKEND and "plain" not in options:
+        options = {"movement": True, **options}
     if name.endswith("+ctc"):
         name, options = name.removesuffix("+ctc"), {"align": "ctc", "max_steps": 5, **options}
     return getattr(mmf.zoo, name)(data, **{**small_options(name), **options})

@@ -20,8 +20,13 @@ def blocks(page):
     return re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.thorough("jax")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def example_page(page):
+    """JAX compiles every model of a page, so it runs only those that a new user starts with."""
+    first = page.name in ("README.md", "training.md", "models.md", "presets.md", "minirocket.md", "data.md")
+    return pytest.param(page, id=page.name, marks=pytest.mark.thorough("jax") if first else pytest.mark.one_backend)
+
+
+@pytest.mark.parametrize("page", [example_page(page) for page in PAGES if blocks(page)])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

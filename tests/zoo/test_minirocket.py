@@ -50,7 +50,9 @@ def test_the_ridge_is_scikit_learns():
     close(bias, theirs.intercept_, 2e-2)
 
 
-@pytest.mark.parametrize("task", ["classification", "regression", "multilabel"])
+@pytest.mark.parametrize(
+    "task", ["classification", *(pytest.param(x, marks=pytest.mark.one_backend) for x in ("regression", "multilabel"))]
+)
 def test_train_fits_the_head_with_no_updates(task):
     data = toy_data(task, count=160)
     model = mmf.train("minirocket", data, features=1500, verbose=0)
