@@ -37,7 +37,9 @@ def wanted(item, options):
     backend, name = keras.backend.backend(), getattr(item, "callspec", None) and item.callspec.params.get("name")
     thorough = options.thorough or options.every_model
     in_contract = item.path.name == "test_contract.py"
-    if thorough and in_contract and (options.every_model or name in MAIN_MODELS or "saved_model" in item.name):
+    if in_contract and backend != "torch" and not options.every_model and name not in MAIN_MODELS:
+        return item.originalname == "test_a_saved_file_gives_the_same_outputs"
+    if thorough and in_contract:
         return True
     if (mark := item.get_closest_marker("thorough")) and options.second_backend:
         return thorough and backend in mark.args

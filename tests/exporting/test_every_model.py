@@ -1,8 +1,10 @@
+from pathlib import Path
+
+import keras
 import pytest
 
 import keras_mmfusion as mmf
 from tests.exporting.support import FILES, agrees, on_tensorflow, padded_batch, tiny
-from tests.helpers import toy_data
 
 pytestmark = on_tensorflow
 
@@ -46,7 +48,7 @@ def test_a_blend(file, blend, tmp_path):
 
 @pytest.fixture(scope="module")
 def blend():
-    return mmf.train("auto", toy_data(), epochs=1, seconds=0, verbose=0)
+    return keras.saving.load_model(Path(__file__).parents[1] / "zoo" / "saved" / "format_2" / "auto.keras")
 
 
 def test_mixed_precision_is_exported_as_float32(tmp_path):

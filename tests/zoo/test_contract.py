@@ -186,6 +186,13 @@ def test_plain_fit_learns_each_task(name, task):
         assert scores["accuracy"] > 0.85 > scores["baseline_accuracy"]
 
 
+def test_a_saved_file_gives_the_same_outputs(name, tmp_path):
+    model = randomize(small(name))
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras", safe_mode=True, compile=False)
+    close(loaded.predict_on_batch(batch(seed=1)), model.predict_on_batch(batch()))
+
+
 @mostly_shared
 def test_a_saved_model_loads_whole_and_the_same_seed_gives_the_same_run(name, tmp_path):
     data = toy_data()

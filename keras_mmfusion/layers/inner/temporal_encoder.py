@@ -112,7 +112,9 @@ class TemporalEncoder(MapLayer):
         padded = pad_steps(stream, (ops.shape(stream.values)[1] + self.stride - 1) // self.stride * self.stride)
         real, maps = real_steps(padded), self.read_maps()
         first, fine, coarse = (maps[f"{name}_{self.index}"] for name in ("first", "fine", "coarse"))
-        views, statistics = self._views(padded.values, real, noisy)
+        # Padding by an amount known only at run time hides the width, which TFLite's convolution needs.
+        values = ops.reshape(padded.values, (ops.shape(real)[0], -1, self.input_width))
+        views, statistics = self._views(values, real, noisy)
         present = ops.max(real, axis=1)
 
         real = peak_of_runs(real, self.own_stride)
