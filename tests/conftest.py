@@ -39,6 +39,14 @@ def wanted(item, options):
     in_contract = item.path.name == "test_contract.py"
     if in_contract and backend != "torch" and not options.every_model and name not in MAIN_MODELS:
         return item.originalname == "test_a_saved_file_gives_the_same_outputs"
+    if (
+        thorough
+        and in_contract
+        and backend == "tensorflow"
+        and not options.every_model
+        and item.get_closest_marker("mostly_shared")
+    ):
+        return name == MAIN_MODELS[len(item.originalname) % len(MAIN_MODELS)]  # the slowest backend takes turns
     if thorough and in_contract:
         return True
     if (mark := item.get_closest_marker("thorough")) and options.second_backend:

@@ -28,6 +28,7 @@ def well_validated(task="classification"):
     return replace(data, train=data.train.select(np.arange(80)), valid=data.train.select(np.arange(80, 184), "valid"))
 
 
+@pytest.mark.thorough("jax")
 def test_a_blend_is_an_ordinary_model(tmp_path):
     data = toy_data()
     model = mmf.train("auto", data, seconds=0, directory=tmp_path, **QUICK)

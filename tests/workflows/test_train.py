@@ -166,6 +166,7 @@ def test_nothing_starts_without_a_validation_split_or_over_a_users_file(tmp_path
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+@pytest.mark.one_backend
 def test_a_trained_model_can_be_trained_further_after_loading(tmp_path):
     data = toy_data()
     mmf.train("mfn", data, epochs=1, directory=tmp_path, verbose=0, **small_options("mfn"))
