@@ -48,13 +48,16 @@ def _by_set(names: Sequence[str], columns: Sequence[str], metric: str, with_mean
     def cell(values: Sequence[float]) -> str:
         return figure(values, metric) if values else ""
 
+    # What has not been run yet is left out.
+    columns = [row for row in columns if any(_scores(name, row, metric) for name in names)]
+    shown = [name for name in names if any(_scores(name, row, metric) for row in columns)]
+    rows = [[f"`{name}`", *(cell(list(_scores(name, row, metric).values())) for row in columns)] for name in shown]
     found = {row: [_scores(name, row, metric) for name in names] for row in columns}
-    rows = [[f"`{name}`", *(cell(list(found[row][i].values())) for row in columns)] for i, name in enumerate(names)]
-    seeds = {row: sorted(set.intersection(*map(set, found[row]))) for row in columns}
     if with_mean:
-        means = [cell([statistics.mean(x[seed] for x in found[row]) for seed in seeds[row]]) for row in columns]
+        whole = {row: sorted(set.intersection(*map(set, found[row]))) for row in columns}
+        means = [cell([statistics.mean(x[seed] for x in found[row]) for seed in whole[row]]) for row in columns]
         rows.append(["**mean**", *(mean and f"**{mean}**" for mean in means)])
-    rows.append(["seeds", *(str(len(seeds[row])) for row in columns)])
+    rows.append(["seeds", *(str(min(len(runs) for runs in found[row] if runs)) for row in columns)])
     return markdown(["", *(_HEADINGS.get(row, f"`{row}`") for row in columns)], rows)
 
 
@@ -62,7 +65,7 @@ def suite(part: str) -> str:
     return {
         "eleven": lambda: _by_set(SUITE, _COLUMNS, "f1_macro", with_mean=True),
         "heart": lambda: _by_set(["ieee_ppg"], _COLUMNS, "mae"),
-        "uea": lambda: _by_set(UEA, [MERGED], "accuracy", with_mean=True),
+        "uea": lambda: _by_set(UEA, ["auto", MERGED], "accuracy", with_mean=True),
         "presets": lambda: _by_set([*SENSORS, "ravdess"], MAIN, "accuracy"),
         "mosi": lambda: _by_set(["mosi"], MAIN, "mae"),
         "known": lambda: _by_set(list(known_answers.TASKS), MAIN, "accuracy"),
