@@ -100,6 +100,13 @@ class Ragged:
             mask[mask] = self.real[(self.starts[:, None] + np.arange(steps))[mask]]
         return mask
 
+    def present(self) -> np.ndarray:
+        """Which samples have a real step. It reads no values."""
+        if self.real is None:
+            return self.lengths > 0
+        spans = zip(self.starts.tolist(), self.lengths.tolist(), strict=True)
+        return np.array([self.real[start : start + length].any() for start, length in spans], bool)
+
     def real_steps(self) -> Iterator[np.ndarray]:
         """Each sample's real steps."""
         for steps, real in self.samples():

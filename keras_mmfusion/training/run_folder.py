@@ -119,7 +119,7 @@ class RunFolder:
         with atomic_write(self.model) as scratch:
             model.save(scratch)
         self.checkpoint.unlink(missing_ok=True)
-        if canvas.can_draw() and len(record.get("history", ())) and "loss" in record["history"][0]:
+        if canvas.can_draw() and "loss" in record["history"][0]:
             self._draw_curves(record)
 
     def _draw_curves(self, record: dict[str, Any]) -> None:

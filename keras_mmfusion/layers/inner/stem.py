@@ -129,7 +129,7 @@ class Stem(MapLayer):
         """Those streams' levels, in some of a split's samples that have them all."""
         names = list(self.spec.streams)
         chosen = {index: streams[names[index]] for index in self.level_widths}
-        whole = np.all([[len(steps) > 0 for steps in stream.real_steps()] for stream in chosen.values()], axis=0)
+        whole = np.all([stream.present() for stream in chosen.values()], axis=0)
         rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(whole))[:_LEVEL_SAMPLES])
         return [
             self.temporal[f"stream_{index}"].levels(stream.select(rows).finite_samples(self.means[index].numpy()))

@@ -64,7 +64,7 @@ class MiniRocket(ClosedFormModel):
         super().adapt(split)
         lengths = length_table(split.streams, self.spec.aligned)
         for index, name in enumerate(self.spec.streams):
-            rows = np.random.default_rng(0).permutation(np.flatnonzero(_has(split, name)))[:_BIAS_SAMPLES]
+            rows = np.random.default_rng(0).permutation(np.flatnonzero(split.streams[name].present()))[:_BIAS_SAMPLES]
             if len(rows):
                 batch = assemble(split.streams, rows, lengths[rows].max(axis=0))
                 stream = self.prepare({key: ops.convert_to_tensor(x) for key, x in batch.items()}, False).streams[index]
@@ -74,7 +74,7 @@ class MiniRocket(ClosedFormModel):
         features *= self.fused_width**0.5
         ends = np.cumsum([part.count for part in self.transforms])
         for name, part, own in zip(self.spec.streams, self.transforms, np.split(features, ends, axis=1), strict=False):
-            part.restandardize(own, _has(split, name))
+            part.restandardize(own, split.streams[name].present())
         features *= self.fused_width**-0.5
 
         task, labels = task_of(self.spec), split.target_rows()
@@ -90,10 +90,6 @@ class MiniRocket(ClosedFormModel):
             if self.rare_classes and not task.exclusive:
                 bias = bias - self.rare_classes * self.head.log_prior.numpy()
         self.head.set_output(kernel, bias)
-
-
-def _has(split: Split, name: str) -> np.ndarray:
-    return np.array([len(steps) > 0 for steps in split.streams[name].real_steps()])
 
 
 _CHOICES: Choices = {"features": (10_000, 2_000, 20_000)}
