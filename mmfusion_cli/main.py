@@ -24,7 +24,8 @@ def make_parser() -> argparse.ArgumentParser:
     choices = parser.add_subparsers(dest="verb", required=True)
     for found in pkgutil.iter_modules(verbs.__path__):
         verb = import_module(f"{verbs.__name__}.{found.name}")
-        sub = choices.add_parser(found.name, help=verb.__doc__, description=verb.__doc__, parents=[common])
+        name = found.name.replace("_", "-")
+        sub = choices.add_parser(name, aliases=[found.name] if name != found.name else [], help=verb.__doc__, description=verb.__doc__, parents=[common])
         sub.set_defaults(run=verb.run)
         verb.add_arguments(sub)
     return parser
