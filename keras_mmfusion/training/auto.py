@@ -90,7 +90,7 @@ class _Trainer:
             "verbose": 0,
         }
         options = {} if name == "minirocket" else self.options
-        return train_model(name, data, stoppers=[_StopAt(self.deadline)], **settings, **options)
+        return train_model(name, data, callbacks=[_StopAt(self.deadline)], **settings, **options)
 
 
 def train_auto(

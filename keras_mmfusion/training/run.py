@@ -36,10 +36,10 @@ def train_model(
     directory: str | os.PathLike[str] | None = None,
     devices: int = 1,
     verbose: int | None = None,
-    stoppers: Sequence[keras.callbacks.Callback] = (),
+    callbacks: Sequence[keras.callbacks.Callback] = (),
     **builder_options: Any,
 ) -> FusionModel:
-    """See `mmf.train`. `stoppers` may end the training early, on one device."""
+    """See `mmf.train`."""
     stated = [key for key, value in builder_options.items() if value is not None]
     recipe = recipe_for(name, data, builder_options)
     options = {**builder_options, **asdict(recipe)}
@@ -68,12 +68,12 @@ def train_model(
         again = partial(train_model, name, data, seed=seed, directory=directory, devices=devices, **builder_options)
         with with_macro_f1(model), engine.training(model, again) as trained:
             callback = RecipeCallback(trained, recipe, len(data.valid), folder, say)
-            callbacks = [
-                *stoppers,
+            others = [
+                *callbacks,
                 *engine.callbacks(trained),
                 *([reseeding(seed, engine.rank)] if model.front else []),
             ]
-            callback.run(shared, callbacks, validation_data=shared_validation, verbose=verbose)
+            callback.run(shared, others, validation_data=shared_validation, verbose=verbose)
         history, best_epoch = callback.history, callback.best_epoch
         say(f"Keeping epoch {best_epoch} of {len(history)}, the best on the validation split.")
     record |= {"devices": engine.count, "best_epoch": best_epoch, "history": history}
