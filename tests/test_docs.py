@@ -13,7 +13,7 @@ import keras_mmfusion as mmf
 from mmfusion_cli.main import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("zoo/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("zoo/**/*.md"))]
 
 
 def blocks(page):
@@ -22,8 +22,9 @@ def blocks(page):
 
 def example_page(page):
     """JAX compiles every model of a page, so it runs only those that a new user starts with."""
-    first = page.name in ("README.md", "training.md", "models.md", "presets.md", "minirocket.md", "data.md")
-    return pytest.param(page, id=page.name, marks=pytest.mark.thorough("jax") if first else pytest.mark.one_backend)
+    name = page.relative_to(ROOT).as_posix().removeprefix("docs/")
+    first = name in ("README.md", "training.md", "models.md", "presets.md", "minirocket.md", "data.md")
+    return pytest.param(page, id=name, marks=pytest.mark.thorough("jax") if first else pytest.mark.one_backend)
 
 
 @pytest.mark.parametrize("page", [example_page(page) for page in PAGES if blocks(page)])
@@ -38,7 +39,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.one_backend
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

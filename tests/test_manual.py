@@ -1,23 +1,52 @@
 """The pages that running their examples does not check."""
 
+import pkgutil
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 import keras_mmfusion as mmf
 from keras_mmfusion.zoo import registry
+from mmfusion_cli import verbs
 
 pytestmark = pytest.mark.one_backend
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_api_reference_is_current():
-    script = runpy.run_path(str(ROOT / "scripts" / "make_api.py"))
-    page = script["page"]()
-    assert all(f"### mmf.zoo.{name}\n" in page for name in mmf.zoo.list_models())
-    assert script["PAGE"].read_text(encoding="utf-8") == page, "Run `python scripts/make_api.py`."
+@pytest.fixture(scope="module")
+def site():
+    """The pages of a strict build, which fails on a broken link or anchor."""
+    build = subprocess.run(
+        [sys.executable, "-m", "zensical", "build", "--strict", "--clean"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert build.returncode == 0, build.stdout + build.stderr
+    folder = ROOT / "build" / "site"
+    return {page.relative_to(folder).as_posix(): page.read_text(encoding="utf-8") for page in folder.rglob("*.html")}
+
+
+def public_names(module):
+    for name in {*module.__all__, *(mmf.zoo.list_models() if module is mmf.zoo else ())} - {"__version__"}:
+        member = getattr(module, name)
+        yield from public_names(member) if isinstance(member, ModuleType) else [f"{module.__name__}.{name}"]
+
+
+def test_the_site_has_every_public_name_and_verb_and_needs_no_network(site):
+    """One test, so that two workers never build into one folder."""
+    anchors = set(re.findall(r'<h\d id="([^"]+)"', "".join(site.values())))
+    assert set(public_names(mmf)) - anchors == set()
+    assert {f"mmfusion-{verb.name.replace('_', '-')}" for verb in pkgutil.iter_modules(verbs.__path__)} <= anchors
+    fetched = r'<(?:script|link|img)\b[^>]*(?:src|href)="((?:https?:)?//[^"]*)'
+    assert re.findall(fetched, "".join(site.values())) == []
+
+
+def test_the_navigation_has_every_page():
+    listed = re.findall(r"- (?:.*: )?(\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    pages = {page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")}
+    assert pages - set(listed) == set()
 
 
 def test_the_example_model_registers_and_learns(monkeypatch):
