@@ -1,4 +1,4 @@
-"""What a model remembers of its data: the reading, and salted hashes of the samples and groups that it saw."""
+"""What a model remembers of its data: the reading, its ranges, and salted hashes of its samples and groups."""
 
 import base64
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_mmfusion.data.names import id_key
+from keras_mmfusion.data.ranges import widened
 from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.data.split import Split, fingerprint
 from keras_mmfusion.data.splitting import hashes
@@ -25,6 +26,7 @@ def remembered(provenance: Record | None, split: Split, has_past: bool) -> dict[
     record[role] = base64.b64encode(marks.astype("<u8").tobytes()).decode()
     if Reading.of(split.spec).timed or not record.get("reading"):
         record["reading"] = split.spec.reading
+    record["ranges"] = widened(record.get("ranges"), split.streams)
     return record
 
 

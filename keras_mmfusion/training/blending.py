@@ -9,6 +9,7 @@ from keras import ops
 from keras_mmfusion.data import Split
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.tasks import task_of
+from keras_mmfusion.training.calibration import confidence_factor
 from keras_mmfusion.zoo.weighing import likely_factors, sample_weights
 
 _RARE_CLASSES = 0.75
@@ -43,6 +44,5 @@ def weigh_members(spec: Spec, outputs: Mapping[str, np.ndarray], targets: np.nda
     scores = scores * own[:, None, None]
     grid = np.array([parts for parts in product(range(_STEPS + 1), repeat=len(outputs)) if sum(parts) == _STEPS])
     shares = likely_factors(task, scores, targets, weights, grid / _STEPS)
-    blended = np.tensordot(shares, scores, 1)[None]
-    overall = 1 if task.has_units else likely_factors(task, blended, targets, weights, _SHARPNESSES)[0]
+    overall = 1 if task.has_units else confidence_factor(task, np.tensordot(shares, scores, 1), targets)
     return {name: (float(s), float(s * f * overall)) for name, s, f in zip(outputs, shares, own, strict=True)}
