@@ -1,11 +1,7 @@
 """Results as text."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def metrics_table(by_split: Mapping[str, Mapping[str, float]]) -> str:
@@ -21,13 +17,6 @@ def aligned_text(rows: Sequence[Sequence[Any]]) -> str:
 
 
 def csv_text(rows: Sequence[Sequence[Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
-    return text.getvalue()
+    from keras_mmfusion import tables
 
-
-def _inert(cell: Any) -> Any:
-    if isinstance(cell, float):
-        return f"{cell:.7g}"
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    return tables.csv_text(rows)
