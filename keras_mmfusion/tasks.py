@@ -1,5 +1,6 @@
 """One object for each task: its labels, loss, activation, metrics and plot."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -36,6 +37,9 @@ class Task:
     exclusive = False
     has_units = False
 
+    def output_names(self, spec: Spec) -> Sequence[str]:
+        return spec.class_names or [f"{self.output_noun} {index}" for index in range(spec.num_outputs)]
+
     def activation(self, scores: Any) -> Any:
         return scores
 
@@ -66,8 +70,16 @@ class Task:
         """The truth and the predictions in one form, from a row of each for every sample or real step."""
         return targets, outputs
 
-    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
-        """The metrics of what `decide` gave, and last the baseline's."""
+    def scores(self, targets: np.ndarray, outputs: np.ndarray) -> metrics.Scores:
+        """The metrics, from a row of each for every sample or real step."""
+        raise NotImplementedError
+
+    def each_output(self, targets: np.ndarray, outputs: np.ndarray) -> list[metrics.Scores]:
+        """The metrics of each class, label or target."""
+        raise NotImplementedError
+
+    def baseline(self, targets: np.ndarray, prior: np.ndarray) -> metrics.Scores:
+        """The score of always predicting `prior`, which may also have an entry for each row."""
         raise NotImplementedError
 
     def check_spec(self, spec: Spec) -> None:
@@ -104,15 +116,22 @@ class Regression(Task):
     figure = "scatter_plot"
     has_units = True
 
-    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
-        return {**metrics.regression(truth, predicted), "baseline_mae": np.abs(truth - prior).mean()}
+    def scores(self, targets: np.ndarray, outputs: np.ndarray) -> metrics.Scores:
+        return metrics.regression(targets, outputs)
+
+    def each_output(self, targets: np.ndarray, outputs: np.ndarray) -> list[metrics.Scores]:
+        return metrics.each_target(targets, outputs)
+
+    def baseline(self, targets: np.ndarray, prior: np.ndarray) -> metrics.Scores:
+        return {"baseline_mae": metrics.mean_of_known(np.abs(targets - prior))}
 
 
 class SequenceRegression(Regression):
     name = "sequence_regression"
 
-    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
-        return {"mse": np.square(truth - predicted, dtype="float64").mean(), **super().scores(truth, predicted, prior)}
+    def scores(self, targets: np.ndarray, outputs: np.ndarray) -> metrics.Scores:
+        squares = np.square(targets - outputs, dtype="float64")
+        return {"mse": metrics.mean_of_known(squares), **super().scores(targets, outputs)}
 
     def check_spec(self, spec: Spec) -> None:
         if not spec.aligned:
@@ -158,8 +177,15 @@ class Classification(Task):
     def decide(self, targets: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return targets[:, 0], outputs.argmax(axis=1)
 
-    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
-        return {**metrics.classification(truth, predicted), "baseline_accuracy": np.mean(truth == prior)}
+    def scores(self, targets: np.ndarray, outputs: np.ndarray) -> metrics.Scores:
+        truth, predicted = self.decide(targets, outputs)
+        return metrics.classification(truth, predicted) | metrics.class_probabilities(truth, outputs)
+
+    def each_output(self, targets: np.ndarray, outputs: np.ndarray) -> list[metrics.Scores]:
+        return metrics.each_class(targets[:, 0], outputs)
+
+    def baseline(self, targets: np.ndarray, prior: np.ndarray) -> metrics.Scores:
+        return {"baseline_accuracy": float(np.mean(targets[:, 0] == prior))}
 
     def check_spec(self, spec: Spec) -> None:
         if spec.num_outputs < 2:
@@ -196,8 +222,15 @@ class Multilabel(Task):
     def decide(self, targets: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return targets > 0.5, outputs > 0.5
 
-    def scores(self, truth: np.ndarray, predicted: np.ndarray, prior: np.ndarray) -> dict[str, Any]:
-        return {**metrics.multilabel(truth, predicted), "baseline_accuracy": np.mean(truth == (prior > 0.5))}
+    def scores(self, targets: np.ndarray, outputs: np.ndarray) -> metrics.Scores:
+        return metrics.multilabel(targets, outputs)
+
+    def each_output(self, targets: np.ndarray, outputs: np.ndarray) -> list[metrics.Scores]:
+        return metrics.each_label(targets, outputs)
+
+    def baseline(self, targets: np.ndarray, prior: np.ndarray) -> metrics.Scores:
+        right = np.where(np.isnan(targets), np.nan, (targets > 0.5) == (prior > 0.5))
+        return {"baseline_accuracy": metrics.mean_of_known(right)}
 
     def _label_range(self, labels: np.ndarray, outputs: int) -> tuple[np.ndarray, str]:
         return (labels >= 0) & (labels <= 1), "from 0 to 1"

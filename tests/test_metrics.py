@@ -48,8 +48,7 @@ def test_f1_equals_scikit_learns(pairs):
 
 def test_regression_and_multilabel():
     truth = np.array([[1.0, 0], [2, 1], [3, 2]])
-    assert metrics.regression(truth, np.array([[6.0, 1], [4, 1], [2, 1]])) == pytest.approx(
-        {"mae": 10 / 6, "corr": -0.5}
-    )
-    scores = metrics.multilabel(np.array([[1, 0], [1, 1]]) > 0, np.array([[1, 0], [0, 1]]) > 0)
-    assert scores == pytest.approx({"accuracy": 0.75, "exact_match": 0.5, "f1_macro": 5 / 6})
+    scores = metrics.regression(truth, np.array([[6.0, 1], [4, 1], [2, 1]]))
+    assert (scores["mae"], scores["corr"]) == pytest.approx((10 / 6, -0.5))
+    scores = metrics.multilabel(np.array([[1.0, 0], [1, 1]]), np.array([[1.0, 0], [0, 1]]))
+    assert (scores["accuracy"], scores["exact_match"], scores["f1_macro"]) == pytest.approx((0.75, 0.5, 5 / 6))

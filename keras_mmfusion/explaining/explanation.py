@@ -14,7 +14,6 @@ from keras_mmfusion.explaining import drawing
 from keras_mmfusion.explaining.influence import Influence
 from keras_mmfusion.explaining.internals import Internals
 from keras_mmfusion.figures import canvas
-from keras_mmfusion.figures.scores import output_names
 from keras_mmfusion.files import atomic_write, check_free
 from keras_mmfusion.tables import text_table
 from keras_mmfusion.tasks import task_of
@@ -105,7 +104,7 @@ class Explanation:
 def _reading(model: FusionModel, output: np.ndarray) -> tuple[str, str, Callable[[np.ndarray], float]]:
     """The output in words; and how to tell another output's change from it in one number, in words and as code."""
     spec = model.spec
-    names = [canvas.short(name, 40) for name in output_names(spec)]
+    names = [canvas.short(name, 40) for name in task_of(spec).output_names(spec)]
     if model.include_top and task_of(spec).exclusive:
         best = int(output.argmax())
         measure = f"change in the probability of {names[best]}"

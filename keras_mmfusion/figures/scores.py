@@ -7,17 +7,10 @@ import numpy as np
 
 from keras_mmfusion import metrics
 from keras_mmfusion.figures.canvas import canvas, grid, name_ticks, short
-from keras_mmfusion.spec import Spec
-from keras_mmfusion.tasks import task_of
 
 _MOST_COUNTS = 30  # more classes than this leave no room for numbers
 _MOST_PANELS = 20
 _MOST_POINTS = 20_000
-
-
-def output_names(spec: Spec) -> Sequence[str]:
-    kind = task_of(spec).output_noun
-    return spec.class_names or [f"{kind} {index}" for index in range(spec.num_outputs)]
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, names: Sequence[str], title: str) -> Any:

@@ -63,11 +63,13 @@ def evaluate(
             f"{found}. " + ("They inflate the scores." if include_seen else "They are left out."), stacklevel=2
         )
         split = split if include_seen else split.select(np.flatnonzero(~seen))
-    truth, predicted, results = score(model, split, batch_size, sentiment)
+    outputs, found = score(model, split, batch_size, sentiment=sentiment)
+    results = {"samples": len(split), **found}
     if include_seen and seen.any():
         results["seen"] = int(seen.sum())
     if plot is not None:
         title = f"{len(split):,} samples" + (f", accuracy {results['accuracy']:.1%}" if "accuracy" in results else "")
         draw = getattr(scores, task_of(model.spec).figure)
-        canvas.save(draw(truth, predicted, scores.output_names(model.spec), title), Path(plot))
+        truth, predicted = task_of(model.spec).decide(split.like(model.spec).target_rows(), outputs)
+        canvas.save(draw(truth, predicted, task_of(model.spec).output_names(model.spec), title), Path(plot))
     return results
