@@ -15,7 +15,7 @@ from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 
-def require_zoo_model(model: Any) -> FusionModel:
+def require_zoo_model(model: Any, data: Any = None) -> FusionModel:
     if not isinstance(model, FusionModel):
         raise ValueError(f"Expected a model from `mmf.zoo`, `mmf.train` or `mmf.interop`, but got {model!r}.")
     return model
