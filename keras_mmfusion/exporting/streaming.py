@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.exporting.interface import Arrays, Call, Interface
 from keras_mmfusion.ops.loops import looping_with, python_loop
 from keras_mmfusion.ops.masks import Stream, Tensor, gather_steps, masked, reorder, step_numbers, union
@@ -17,10 +18,14 @@ from keras_mmfusion.zoo.fusion_model import FusionModel
 _WINDOW_WITHOUT_DATA = 256
 
 
-def check_streamable(model: FusionModel) -> None:
+def check_streamable(model: FusionModel, streaming: bool | str = True) -> None:
     name = type(model).__name__
+    if streaming not in (True, "cumulative"):
+        raise ValueError(f"`streaming` must be True, False or 'cumulative', but is {streaming!r}.")
     if not (hasattr(model, "initial_state") and hasattr(model, "advance")):
         raise ValueError(f"{name} reads whole sequences, so it cannot stream. Use a recurrent model, such as 'mfn'.")
+    if streaming == "cumulative" and not model.plain:
+        raise ValueError("Only a model in the plain form can stream as 'cumulative'. Pass streaming=True.")
     if model.spec.per_step and max(model.kernel_size) > 1:
         raise ValueError("With a `kernel_size` above 1, a step's output waits for later steps, so it cannot stream.")
     if model.spec.aligned:
@@ -39,14 +44,14 @@ def check_streamable(model: FusionModel) -> None:
         )
 
 
-def stepper_for(model: FusionModel) -> "Stepper | WindowStepper":
-    return Stepper(model) if model.plain else WindowStepper(model)
+def stepper_for(model: FusionModel, streaming: bool | str = True) -> "CumulativeStepper | WindowStepper":
+    return CumulativeStepper(model) if streaming == "cumulative" else WindowStepper(model)
 
 
 class WindowStepper:
-    """Steps an aligned model with encoders. They scale and time a step by its whole sample, so nothing can be reused.
+    """Steps an aligned model. The state holds the latest window of raw steps, and each call scores them.
 
-    The state holds the latest raw steps, as many as the longest training sample had, and each call scores them.
+    A recurrent state that ran on for longer than any training sample would drift to where the model has never been.
     """
 
     def __init__(self, model: Any) -> None:
@@ -60,18 +65,24 @@ class WindowStepper:
         entries = [_entry(self.model, index, inputs) for index in range(len(self.widths))]
         older = ops.reshape(state, (-1, self.window, sum(self.widths)))[:, 1:]
         moved = _flat(ops.concatenate([older, ops.concatenate(entries, axis=-1)], axis=1))
-        state = ops.where(_filled(entries) > 0, moved, state)
+        is_real = _filled(entries) > 0
+        state = ops.where(is_real, moved, state)
         steps = ops.reshape(state, (-1, self.window, sum(self.widths)))
         buffers = ops.split(steps, list(accumulate(self.widths))[:-1], axis=-1)
-        return self.model.call(_as_inputs(list(self.model.spec.streams), buffers), training=False), state
+        output = self.model.call(_as_inputs(list(self.model.spec.streams), buffers), training=False)
+        return masked(output[:, -1:], is_real).values[:, 0] if self.model.spec.per_step else output, state
 
 
 def window_of(model: FusionModel) -> int:
+    """The steps of a training window; or else of the longest or the usual training sample."""
+    reading = Reading.of(model.spec)
+    rate = reading.rates.get(reading.options.get("align_to") or next(iter(model.spec.streams)), 0)
+    timed = round(reading.options.get("window", 0) * rate)
     longest = int(model.stem.longest.numpy()[0]) if hasattr(model.stem, "longest") else 0
-    return max(longest or _WINDOW_WITHOUT_DATA, 2)
+    return max(timed or longest or max(model.spec.lengths or [_WINDOW_WITHOUT_DATA]), 2)
 
 
-class Stepper:
+class CumulativeStepper:
     """Steps an aligned, plain model. After any number of steps, the output is the whole model's on those steps.
 
     The stem's movement, pooling and convolution look at neighbouring steps, even later ones. So the state holds

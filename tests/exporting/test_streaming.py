@@ -4,7 +4,7 @@ import pytest
 
 import keras_mmfusion as mmf
 from keras_mmfusion.exporting.interface import interface_of
-from keras_mmfusion.exporting.streaming import run_steps, stepper_for
+from keras_mmfusion.exporting.streaming import check_streamable, run_steps, stepper_for
 from tests.exporting.support import FILES, TWO, load, on_tensorflow, padded_batch, tiny
 from tests.helpers import close, normal, small, to_numpy
 
@@ -55,7 +55,7 @@ def test_the_default_mfn_streams_with_holes_and_a_missing_stream(file, tmp_path)
 )
 def test_steps_equal_the_whole_sequence_whatever_the_stem_and_the_holes(options):
     model = tiny("mfn", aligned=True, **options)
-    stepper = stepper_for(model)
+    stepper = stepper_for(model, "cumulative" if model.plain else True)
 
     def advance(step, state):
         return stepper(*keras.tree.map_structure(keras.ops.convert_to_tensor, (step, state)))
@@ -64,15 +64,19 @@ def test_steps_equal_the_whole_sequence_whatever_the_stem_and_the_holes(options)
 
 
 @pytest.mark.one_backend
-def test_past_the_longest_training_sample_a_step_scores_the_latest_window():
-    data = mmf.data.from_arrays({key: normal(9, 6, width) for key, width in TWO.items()}, np.arange(9.0), aligned=True)
-    model, signal = tiny("mfn", data), {key: normal(1, 15, width) for key, width in TWO.items()}
+@pytest.mark.parametrize("form", ["encoded", "plain", "per step"])
+def test_for_as_long_as_it_runs_a_step_scores_the_latest_window(form):
+    labels, task = (normal(9, 6, 1), "sequence_regression") if form == "per step" else (normal(9), "regression")
+    data = mmf.data.from_arrays({key: normal(9, 6, n) for key, n in TWO.items()}, labels, task=task, aligned=True)
+    model = tiny("mfn", data, plain=form != "encoded")
+    signal = {key: normal(1, 20, width) for key, width in TWO.items()}
     stepper, real = stepper_for(model), {f"{key}_mask": np.ones(1, "int32") for key in TWO}
     state = np.zeros((1, stepper.state_size), "float32")
-    for step in range(15):
+    for step in range(20):
         inputs = {key: x[:, step] for key, x in signal.items()} | real
         output, state = stepper(*keras.tree.map_structure(keras.ops.convert_to_tensor, (inputs, state)))
-    close(output, model({key: x[:, -6:] for key, x in signal.items()}), 1e-4)
+        expected = model({key: x[:, max(step - 5, 0) : step + 1] for key, x in signal.items()})
+        close(output, expected[:, -1] if form == "per step" else expected, 1e-4)
 
 
 @on_tensorflow
@@ -105,3 +109,5 @@ def test_what_cannot_stream_says_why(tmp_path):
         with pytest.raises(ValueError, match=reason):
             mmf.export(model, tmp_path / "step.onnx", streaming=True)
     assert list(tmp_path.iterdir()) == []
+    with pytest.raises(ValueError, match="plain form"):
+        check_streamable(small("mfn"), "cumulative")
