@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -30,7 +31,7 @@ PerStream = int | Mapping[str, int] | Sequence[int]
 # The weight in the loss of the streams' own heads, together.
 _OWN_LOSS = 0.5
 _OWN_ESTIMATES = 0.2
-# A training call's scores, on their way to `compute_loss`, which alone has the labels.
+# A training call's losses, on their way to `compute_loss`, which alone has the labels.
 _pending = threading.local()
 
 
@@ -253,6 +254,14 @@ class FusionModel(GuardedModel):
             loss = loss * ops.mean(self.head.target_scale.value)
         self.add_loss(loss)
 
+    def add_loss_on_labels(self, loss: Callable[[Mapping[str, Tensor], Tensor], Tensor]) -> None:
+        """Adds to this training call's loss: a function from the batch's inputs and labels to a loss [batch]."""
+        vars(_pending).setdefault(str(id(self)), []).append(loss)
+
+    def losses_of_heads(self, labels: Tensor, scores: Tensor) -> Tensor:
+        """The task's loss [heads, batch] for further heads' scores [heads, batch, outputs], scaled as the head's."""
+        return task_of(self.spec).loss_of_scores(labels, self.head.in_units(self.head.in_training(scores)))
+
     def finish(self, fused_width: int, dropout: float, hidden_units: int | None = None) -> None:
         """Adds the head: see `Head`. A model's constructor ends with this."""
         if self.align == "ctc" and self.aligner is None:
@@ -273,6 +282,7 @@ class FusionModel(GuardedModel):
 
     def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> Tensor:
         streams, summaries, kept = self.prepare(inputs, training)
+        vars(_pending).clear()  # an earlier call's losses belong to another batch
         result = self.fuse(streams, training)
         if self.include_top:
             result = self.head.activate(self._scores(result, summaries, kept, training))
@@ -280,7 +290,6 @@ class FusionModel(GuardedModel):
 
     def _scores(self, fused: Tensor, summaries: dict[int, Summary], kept: Tensor, training: bool | None) -> Tensor:
         """The head's scores, plus those of the streams' own heads."""
-        vars(_pending).clear()  # an earlier call's scores belong to another batch
         scores = self.head.scores(fused, training)
         if self.stem.level_widths:
             scores = scores + self.level_head.scores(summaries, kept)
@@ -292,7 +301,7 @@ class FusionModel(GuardedModel):
             scores = scores + share * ops.sum(shown, axis=0)
             if training:
                 present = ops.stack([summary.present[:, 0] for summary in summaries.values()])
-                _pending.scores = id(self), self.head.in_training(scores), self.head.in_training(own), present
+                self.add_loss_on_labels(partial(self._own_losses, scores, own, present))
         return self.head.in_training(scores) if training else scores
 
     def compute_loss(
@@ -301,19 +310,19 @@ class FusionModel(GuardedModel):
         if self.spec.per_step:
             sample_weight = self._step_weights(x, y_pred, sample_weight)
         loss = super().compute_loss(x, y, y_pred, sample_weight, training)
-        owner, *pending = vars(_pending).pop("scores", [None])
+        pending = vars(_pending).pop(str(id(self)), [])
         # A user's own loss may take labels of another form.
-        if training and owner == id(self) and self.loss == task_of(self.spec).loss:
-            loss = loss + self._own_losses(y, sample_weight, *pending)
+        if training and pending and self.loss == task_of(self.spec).loss:
+            rows = sum(added(x, y) for added in pending)
+            # Reduced by Keras, so that sample weights and several devices count as they do in the main loss.
+            weights = None if sample_weight is None else ops.reshape(sample_weight, (-1,))
+            loss = loss + _RowLosses(name="own_losses")(rows, rows, weights)
         return loss
 
-    def _own_losses(self, labels: Tensor, weights: Tensor, scores: Tensor, own: Tensor, present: Tensor) -> Tensor:
+    def _own_losses(self, scores: Tensor, own: Tensor, present: Tensor, inputs: Any, labels: Tensor) -> Tensor:
         """The loss of each stream's own head, and label smoothing."""
-        task = task_of(self.spec)
-        each = (task.loss_of_scores(labels, self.head.in_units(own)) + task.smoothing_loss(own)) * present
-        rows = _OWN_LOSS * ops.mean(each, axis=0) + task.smoothing_loss(scores)
-        # Reduced by Keras, so that sample weights and several devices count as they do in the main loss.
-        return _RowLosses(name="own_losses")(rows, rows, None if weights is None else ops.reshape(weights, (-1,)))
+        smoothing = [task_of(self.spec).smoothing_loss(self.head.in_training(x)) for x in (own, scores)]
+        return _OWN_LOSS * ops.mean((self.losses_of_heads(labels, own) + smoothing[0]) * present, axis=0) + smoothing[1]
 
     def _step_weights(self, inputs: Mapping[str, Tensor], outputs: Tensor, given: Tensor | None) -> Tensor:
         """Makes a sample's loss the mean over its real steps, however much padding its batch has."""
