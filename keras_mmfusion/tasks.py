@@ -1,6 +1,6 @@
 """One object for each task: its labels, loss, activation, metrics and plot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -12,6 +12,32 @@ from keras_mmfusion.spec import Spec
 
 _SMOOTHING = 0.1
 _DOUBT = 0.02
+
+
+def known_moments(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation along the first axis, without the NaNs; zeros where there is nothing else."""
+    known = np.ma.masked_invalid(targets.astype("float64"))
+    return np.ma.filled(known.mean(axis=0), 0), np.ma.filled(known.std(axis=0), 0)
+
+
+def _mean_over_known(loss: Callable[[Any], Any], labels: Any, outputs: int) -> Any:
+    """The mean of `loss(truth)` over those of a sample's targets that are not NaN."""
+    truth = ops.reshape(ops.cast(labels, "float32"), (-1, outputs))
+    missing = ops.isnan(truth)
+    known = 1 - ops.cast(missing, "float32")
+    return ops.sum(loss(ops.where(missing, 0.0, truth)) * known, axis=-1) / ops.maximum(ops.sum(known, axis=-1), 1)
+
+
+@keras.saving.register_keras_serializable(package="keras_mmfusion")
+class KnownLabelAccuracy(keras.metrics.BinaryAccuracy):
+    """The share of the labels that are right, among those that are not NaN."""
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        truth = ops.reshape(ops.cast(y_true, "float32"), ops.shape(y_pred))
+        weights = 1 - ops.cast(ops.isnan(truth), "float32")
+        if sample_weight is not None:
+            weights = weights * ops.reshape(ops.cast(sample_weight, "float32"), (-1, 1))
+        super().update_state(ops.expand_dims(truth, -1), ops.expand_dims(y_pred, -1), weights)
 
 
 class Task:
@@ -52,7 +78,7 @@ class Task:
 
     def loss_of_scores(self, labels: Any, scores: Any) -> Any:
         """The loss [heads, batch] of several heads' scores [heads, batch, outputs], before the activation."""
-        return ops.mean(ops.abs(scores - ops.reshape(ops.cast(labels, "float32"), (-1, scores.shape[-1]))), axis=-1)
+        return _mean_over_known(lambda truth: ops.abs(scores - truth), labels, scores.shape[-1])
 
     def smoothing_loss(self, scores: Any) -> Any:
         """What label smoothing adds to that loss."""
@@ -64,10 +90,10 @@ class Task:
 
     def prior(self, targets: np.ndarray) -> np.ndarray:
         """What the baseline predicts, from the training split's targets."""
-        return np.asarray(targets.mean(axis=0, dtype="float64"))
+        return np.asarray(known_moments(targets)[0])
 
     def decide(self, targets: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The truth and the predictions in one form, from a row of each for every sample or real step."""
+        """The truth and the predictions as `figure` takes them, from a row of each for every sample or real step."""
         return targets, outputs
 
     def scores(self, targets: np.ndarray, outputs: np.ndarray) -> metrics.Scores:
@@ -92,6 +118,8 @@ class Task:
         if not fits:
             raise ValueError(f"Labels for this {self.name} must have shape {expected}, but have {labels.shape}.")
         valid, allowed = self._label_range(labels, spec.num_outputs)
+        if labels.ndim > 1 and not self.exclusive:
+            valid |= np.isnan(labels)
         if not valid.all():
             row = np.nonzero(~valid)[0][0]
             raise ValueError(
@@ -209,18 +237,17 @@ class Multilabel(Task):
         return ops.log((outputs + _DOUBT / 2) / (1 - outputs + _DOUBT / 2))
 
     def keras_metrics(self) -> list[keras.Metric]:
-        return [keras.metrics.BinaryAccuracy(name="accuracy")]
+        return [KnownLabelAccuracy(name="accuracy")]
 
     def loss_of_scores(self, labels: Any, scores: Any) -> Any:
-        truth = ops.reshape(ops.cast(labels, "float32"), (-1, scores.shape[-1]))
-        return ops.mean(ops.softplus(scores) - truth * scores, axis=-1)
+        return _mean_over_known(lambda truth: ops.softplus(scores) - truth * scores, labels, scores.shape[-1])
 
     def log_prior(self, targets: np.ndarray, outputs: int) -> np.ndarray:
-        yes = targets.sum(axis=0, dtype="float64")
-        return np.where((yes > 0) & (yes < len(targets)), np.log((yes + 1) / (len(targets) - yes + 1)), 0)
+        yes, no = (np.nansum(x, axis=0, dtype="float64") for x in (targets, 1 - targets))
+        return np.where((yes > 0) & (no > 0), np.log((yes + 1) / (no + 1)), 0)
 
     def decide(self, targets: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return targets > 0.5, outputs > 0.5
+        return targets > 0.5, (outputs > 0.5) & ~np.isnan(targets)
 
     def scores(self, targets: np.ndarray, outputs: np.ndarray) -> metrics.Scores:
         return metrics.multilabel(targets, outputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.data.frames import input_columns, pair_by_index, stated_in_frames
-from keras_mmfusion.data.labels import column, is_blank
+from keras_mmfusion.data.labels import column, is_blank, label_column
 from keras_mmfusion.data.leaks import SteadyColumns
 from keras_mmfusion.data.names import as_text, positions
 from keras_mmfusion.data.options import Options
@@ -47,6 +47,7 @@ def from_arrays(
             A step with no finite value is masked. Series are paired with the other arguments by their index.
         labels: Class names or indices [samples], or numbers [samples] or [samples, outputs]. For
             "sequence_regression", an array [samples, steps, outputs] or a list of [steps, outputs] arrays.
+            Where a sample has several targets, NaN or None is one that is not known.
         masks: For some streams, [samples, steps] or a ragged list: nonzero where a step is real.
         split: "train", "valid" or "test" for each sample. The default is a random 70/15/15 split.
         groups: A group, such as the person, for each sample. The random split keeps each on one side.
@@ -109,7 +110,7 @@ def from_arrays(
         steady, stream = SteadyColumns(columns, list(roles or ())), streams[name]
         rows = np.flatnonzero(stream.lengths)
         spans = np.stack([stream.starts, stream.starts + stream.lengths])[:, rows]
-        steady.add(stream.values, spans, list(column("labels", labels, count)[rows]))
+        steady.add(stream.values, spans, list(label_column(labels, count)[rows]))
         steady.check(name, notes)
     data = found.to_dataset(seed)
     found.warn(stacklevel=2)

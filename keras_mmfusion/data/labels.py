@@ -48,6 +48,18 @@ def column(what: str, values: Any, count: int) -> np.ndarray:
     return np.char.decode(array) if array.dtype.kind == "S" else array
 
 
+def label_column(labels: Any, count: int) -> np.ndarray:
+    """Like `column`, but where a sample has several numbers, a blank becomes NaN: a target that is not known."""
+    if np.ndim(labels) != 2 or np.shape(labels)[0] != count or np.shape(labels)[1] < 2:
+        return column("labels", labels, count)
+    cells = np.asarray(labels)
+    if cells.dtype.kind == "f":
+        return cells
+    if cells.dtype.kind == "O" and (blank := np.vectorize(is_blank, otypes=[bool])(cells)).any():
+        return to_numbers("`labels`", np.where(blank, np.nan, cells))
+    return column("labels", labels, count)
+
+
 def from_cells(cells: list[Any], task: str | None) -> tuple[list[Any], str | None]:
     """The labels of stretches of time, as numbers if they all spell one, and their task: whole numbers are classes."""
     try:
@@ -77,9 +89,13 @@ def encode(labels: np.ndarray, task: str | None, names: Names, ids: np.ndarray, 
             raise ValueError(f"Text labels must be one class name a sample, but these are for {task}: {labels[0]}.")
         return _encode_text(labels, task, names, ids)
     task = task or ("classification" if labels.ndim == 1 and len(names or ()) > 1 else _infer_task(labels, say))
+    if task == "multilabel" and np.isnan(labels).any() and not (labels == 0).any():
+        raise ValueError("The labels have blanks but no 0. A blank is a label that is not known, so write 0 for 'no'.")
     if not TASKS[task].exclusive:
         return Labels(labels.astype("float32"), task, labels[0].size, names)
     if labels.ndim == 2:
+        for row in np.flatnonzero(np.isnan(labels).any(axis=1))[:1]:
+            raise ValueError(f"The labels are one-hot classes, but have no value for sample {ids[row]}.")
         if not _is_one_hot(labels):
             raise ValueError("For classification, rows of labels must be one-hot. Is the task 'multilabel'?")
         return Labels(labels.argmax(axis=1), task, labels.shape[1], names)
@@ -159,9 +175,10 @@ def _is_one_hot(labels: np.ndarray) -> bool:
 
 def _infer_task(labels: np.ndarray, say: Callable[[str], None]) -> str:
     if labels.ndim == 2:
-        if _is_one_hot(labels):
+        known = ~np.isnan(labels)
+        if known.any() and _is_one_hot(labels[known.any(axis=1)]):
             return "classification"
-        return "multilabel" if np.isin(labels, (0, 1)).all() else "regression"
+        return "multilabel" if known.any() and np.isin(labels[known], (0, 1)).all() else "regression"
     values = np.unique(labels)
     found = f"{len(values)} whole numbers from {values[0]:g} to {values[-1]:g}"
     if labels.dtype.kind == "f":

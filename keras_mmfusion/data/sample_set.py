@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_mmfusion.data import splitting
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.data.labels import Labels, column, encode, encode_per_step
+from keras_mmfusion.data.labels import Labels, encode, encode_per_step, label_column
 from keras_mmfusion.data.names import brief
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.data.reading import Reading
@@ -70,7 +70,7 @@ class SampleSet:
         elif self.num_outputs and self.task:
             encoded = Labels(self.labels, self.task, self.num_outputs)
         else:
-            encoded = encode(column("labels", self.labels, len(self.ids)), self.task, names, self.ids, self.notes.say)
+            encoded = encode(label_column(self.labels, len(self.ids)), self.task, names, self.ids, self.notes.say)
         names = names or encoded.class_names
         if not names and self.labels is not None and len(self.label_names or ()) == encoded.num_outputs:
             names = tuple(self.label_names or ())
@@ -147,8 +147,10 @@ class SampleSet:
             names = f" {brief(spec.class_names)}" if spec.class_names else ""
             self.reading.task = f"{spec.task}, {spec.num_outputs} {task_of(spec).output_noun} outputs{names}"
             # The formats of MOSI and MOSEI also carry other targets, such as SIMS's scores from -1 to 1.
-            scored = (spec.task, spec.num_outputs) == ("regression", 1) and spec.class_names in (None, ("sentiment",))
-            self.reading.sentiment &= bool(scored and targets.min() < 0 and 1 < np.abs(targets).max() <= 3)
+            targets_named = list(spec.class_names or ["sentiment"] * (spec.num_outputs == 1))
+            scored = spec.task == "regression" and "sentiment" in targets_named
+            values = targets.reshape(len(targets), -1)[:, targets_named.index("sentiment")] if scored else np.zeros(1)
+            self.reading.sentiment &= bool((values < 0).any() and 1 < np.nanmax(np.abs(values)) <= 3)
             self.reading.sentiment = self.reading.options.get("sentiment", self.reading.sentiment)
 
     def to_dataset(self, seed: int) -> Dataset:
@@ -165,6 +167,7 @@ class SampleSet:
         if whole.labelled:
             known = whole.select(fitted).target_rows() if spec.per_step else targets[fitted]
             whole = replace(whole, prior=task.prior(known))
+            self._check_known(spec, whole.target_rows(), known)
         if task.exclusive and (unseen := np.setdiff1d(targets, targets[fitted]).tolist()):
             names = [spec.class_names[index] for index in unseen] if spec.class_names else unseen
             self.notes.say(f"The classes {names} have no sample in the training split.")
@@ -172,6 +175,16 @@ class SampleSet:
             self._check_stated(split)
         train, valid, test = (whole.select(rows[name], name) for name in SPLITS)
         return Dataset(spec, train, *(replace(part, fitted_on=(train, valid)) for part in (valid, test)))
+
+    def _check_known(self, spec: Spec, targets: np.ndarray, trained: np.ndarray) -> None:
+        if not (missing := np.isnan(targets)).any():
+            return
+        if missing.all():
+            raise ValueError("Every target is missing.")
+        self.notes.say(f"{missing.sum():,} of {missing.size:,} targets are missing. The loss and the scores skip them.")
+        names = np.array(task_of(spec).output_names(spec))
+        if unseen := names[np.isnan(trained).all(axis=0)].tolist():
+            self.notes.say(f"The training split has no value of {brief(unseen)}, so a model cannot learn that.")
 
     def _check_stated(self, split: np.ndarray) -> None:
         if self.groups is not None and (shared := list(splitting.in_several_splits(self.groups, split))):

@@ -68,11 +68,12 @@ def scatter_plot(truth: np.ndarray, predicted: np.ndarray, names: Sequence[str],
             x, y = truth[:, target], predicted[:, target]
             opacity = np.clip(20 / len(points) ** 0.5, 0.1, 0.8)
             axes.scatter(x[points], y[points], 12, alpha=opacity, linewidths=0, rasterized=True)
-            ends = [min(x.min(), y.min()), max(x.max(), y.max())]
+            ends = [np.nanmin([x, y]), np.nanmax([x, y])]
             axes.plot(ends, ends, color="0.5", linewidth=1)
             scores = metrics.regression(x[:, None], y[:, None])
+            found = f"MAE {scores['mae']:.3g}, correlation {scores['corr']:.2f}" if scores else "no known values"
             heading = f"{short(name)}\n" if count > 1 else ""
-            axes.set_title(f"{heading}MAE {scores['mae']:.3g}, correlation {scores['corr']:.2f}", size="medium")
+            axes.set_title(heading + found, size="medium")
             axes.set(xlabel="true", ylabel="predicted", box_aspect=1)
         figure.suptitle(title)
     return figure

@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_mmfusion.data import Split
 from keras_mmfusion.spec import Spec
-from keras_mmfusion.tasks import task_of
+from keras_mmfusion.tasks import known_moments, task_of
 from keras_mmfusion.training.calibration import confidence_factor
 from keras_mmfusion.zoo.weighing import likely_factors, sample_weights
 
@@ -37,7 +37,8 @@ def weigh_members(spec: Spec, outputs: Mapping[str, np.ndarray], targets: np.nda
     targets, weights = targets[rows], sample_weights(task, targets[rows], _RARE_CLASSES)
     own = np.ones(len(outputs))
     if task.has_units:  # each target counts alike, whatever its unit
-        centre, unit = targets.mean(axis=0), np.maximum(targets.std(axis=0), 1e-30)
+        centre, deviation = known_moments(targets)
+        unit = np.maximum(deviation, 1e-30)
         scores, targets = (scores - centre) / unit, (targets - centre) / unit
     else:  # an overconfident member would otherwise outvote the others
         own = np.array([likely_factors(task, x[None], targets, weights, _SHARPNESSES)[0] for x in scores])

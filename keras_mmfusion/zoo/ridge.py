@@ -11,7 +11,7 @@ _MOST_TRIED = 1500
 
 
 class Ridge(NamedTuple):
-    """`held_out` has the predictions for `rows`, each from the other rows."""
+    """`held_out` has the predictions for `rows`, each from the other rows; or NaN where none was made."""
 
     kernel: np.ndarray
     bias: np.ndarray
@@ -20,7 +20,23 @@ class Ridge(NamedTuple):
 
 
 def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Ridge:
-    """Minimises the weighted squared error, with an intercept. It overwrites `features`."""
+    """Minimises the weighted squared error of the targets that are not NaN. It may overwrite `features`."""
+    known = ~np.isnan(targets)
+    if known.all():
+        return _solve(features, targets, weights)
+    kernel, bias = np.zeros((features.shape[1], targets.shape[1]), "float32"), np.zeros(targets.shape[1])
+    held_out = np.full(targets.shape, np.nan)
+    # Targets that are known for the same samples are solved together.
+    for pattern in filter(np.any, np.unique(known, axis=1).T):
+        rows, columns = np.flatnonzero(pattern), np.flatnonzero((known.T == pattern).all(axis=1))
+        part = _solve(features[rows], targets[np.ix_(rows, columns)], weights[rows])
+        kernel[:, columns], bias[columns] = part.kernel, part.bias
+        held_out[np.ix_(rows[part.rows], columns)] = part.held_out
+    tried = np.flatnonzero(~np.isnan(held_out).all(axis=1))
+    return Ridge(kernel, bias, tried, held_out[tried])
+
+
+def _solve(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Ridge:
     from scipy import linalg
 
     root = np.sqrt(weights / weights.mean()).astype("float32")[:, None]

@@ -14,7 +14,7 @@ from keras_mmfusion.ops.masks import Stream, Tensor, step_numbers
 from keras_mmfusion.ops.statistics import STATISTICS, moments, statistics
 from keras_mmfusion.ops.temporal import real_steps
 from keras_mmfusion.spec import Spec
-from keras_mmfusion.tasks import task_of
+from keras_mmfusion.tasks import known_moments, task_of
 from keras_mmfusion.zoo.closed_form import ClosedFormModel
 from keras_mmfusion.zoo.weighing import sample_weights
 
@@ -114,8 +114,22 @@ class SummaryTrees(ClosedFormModel):
             random_state=random.getrandbits(32),
         )
         weights = sample_weights(task, labels, self.rare_classes)
-        forest.fit(features[:, columns], targets[:, 0] if outputs == 1 else targets, weights)
+        # The trees grow on the means in place of unknown targets, but their leaves hold only known ones.
+        filled = np.where(missing := np.isnan(targets), known_moments(targets)[0], targets)
+        forest.fit(features := features[:, columns], filled[:, 0] if outputs == 1 else filled, weights)
         trees = [each.tree_ for each in forest.estimators_]
-        self.forest.assign(trees, columns, [tree.value[:, :, 0] for tree in trees])
+        values = [_known_means(x, features, targets, weights) if missing.any() else x.value[:, :, 0] for x in trees]
+        self.forest.assign(trees, columns, values)
         favour = self.rare_classes and not task.exclusive
         self.head.set_output(np.eye(outputs), -self.rare_classes * self.head.log_prior.numpy() if favour else 0)
+
+
+def _known_means(tree: Any, features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each node's mean [nodes, outputs] of the targets that are not NaN. A node that has none takes its parent's."""
+    members, known = tree.decision_path(np.ascontiguousarray(features, "float32")).T, ~np.isnan(targets)
+    totals, counts = (members @ (weights[:, None] * x) for x in (np.nan_to_num(targets), known))
+    means = totals / np.where(counts > 0, counts, 1)
+    for node in np.flatnonzero(tree.children_left >= 0):  # parents come before their children
+        for child in (tree.children_left[node], tree.children_right[node]):
+            means[child] = np.where(counts[child] > 0, means[child], means[node])
+    return means

@@ -36,17 +36,18 @@ def read_mult(parts: Mapping[str, Any], options: Options) -> Source:
 
 def _labels(given: list[Any], source: Source, options: Options) -> np.ndarray:
     labels = label_rows(given)
-    if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
+    if labels.dtype.kind not in "biuf":
         return labels
     if np.shape(given[0]) == (len(_IEMOCAP_LABELS), 2):
-        present = labels.reshape(len(labels), -1, 2).argmax(axis=2)
+        pairs = labels.reshape(len(labels), -1, 2)
+        present = np.where(np.isfinite(pairs).all(axis=2), pairs.argmax(axis=2), np.nan)
         # A clip has one emotion of the four, so most answers are "no". Some copies put "yes" first.
-        if present.mean() > 0.5:
+        if np.nanmean(present) > 0.5:
             present = 1 - present
             source.notes.say("Most of these IEMOCAP labels are [0, 1], so [1, 0] is read as the emotion being present.")
         source.task, source.label_names = "multilabel", _IEMOCAP_LABELS
         return present
-    values = set(np.unique(labels).tolist())
+    values = set(np.unique(labels[~np.isnan(labels)] if labels.shape[1] > 1 else labels).tolist())
     if labels.shape[1] == 1 and values in ({0, 1}, {-1, 1}) and options.task in (None, "classification"):
         source.task = "classification"  # humour and sarcasm
         return (labels >= 1).astype("int32")

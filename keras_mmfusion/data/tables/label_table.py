@@ -171,16 +171,15 @@ class LabelTable:
         if not names:
             return None
         classes = {fold(name) for name in options.class_names or (options.like and options.like.class_names) or ()}
-        for name in names:
-            for row, cell in enumerate(table.texts(name)):
-                if cell.lower() in MISSING - classes:
-                    place = table.place(np.flatnonzero(table.filled)[row], name)
-                    raise ValueError(f"The label of sample '{ids[row]}' is missing: {cell!r} in {place}.")
         if len(names) > 1 or headings.hint(names[0])[0] != "label":
             self.source.label_names = names
-        cells = table.texts(names[0])
-        if len(names) > 1:
+        if len(names) > 1:  # a blank is NaN: a target that is not known
             return table.numbers(names)[table.filled].tolist()
+        cells = table.texts(names[0])
+        for row, cell in enumerate(cells):
+            if cell.lower() in MISSING - classes:
+                place = table.place(np.flatnonzero(table.filled)[row], names[0])
+                raise ValueError(f"The label of sample '{ids[row]}' is missing: {cell!r} in {place}.")
         whole = all(re.fullmatch(r"[-+]?\d{1,15}", cell) for cell in cells)
         if options.task == "regression":
             return table.numbers(names)[table.filled, 0].tolist()

@@ -10,7 +10,7 @@ from keras_mmfusion.layers.base import MapLayer, dense
 from keras_mmfusion.layers.inner.stem import safe_scale
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.spec import Spec
-from keras_mmfusion.tasks import task_of
+from keras_mmfusion.tasks import known_moments, task_of
 
 
 class Head(MapLayer):
@@ -46,10 +46,9 @@ class Head(MapLayer):
         if self.rare_classes:
             self.log_prior.assign(task_of(self.spec).log_prior(targets, self.spec.num_outputs).astype("float32"))
         if task_of(self.spec).has_units:
-            targets = targets.astype("float64")
-            mean = targets.mean(axis=0)
+            mean, deviation = known_moments(targets)
             self.target_mean.assign(mean.astype("float32"))
-            self.target_scale.assign(safe_scale(mean, targets.std(axis=0)).astype("float32"))
+            self.target_scale.assign(safe_scale(mean, deviation).astype("float32"))
 
     def scores(self, fused: Tensor, training: bool | None) -> Tensor:
         """In float32, before the activation."""

@@ -85,7 +85,8 @@ class MiniRocket(ClosedFormModel):
             signs = 2.0 * (np.eye(self.spec.num_outputs)[labels[:, 0]] if task.exclusive else labels) - 1
             kernel, bias, rows, held_out = ridge(features, signs, weights)
             # The least-squares scores become probabilities by the one factor that suits the samples left out.
-            (factor,) = likely_factors(task, held_out[None], labels[rows], weights[rows], _SHARPNESSES)
+            tried = labels[rows] if task.exclusive else np.where(np.isnan(held_out), np.nan, labels[rows])
+            (factor,) = likely_factors(task, np.nan_to_num(held_out)[None], tried, weights[rows], _SHARPNESSES)
             kernel, bias = factor * kernel, factor * bias
             if self.rare_classes and not task.exclusive:
                 bias = bias - self.rare_classes * self.head.log_prior.numpy()
