@@ -29,13 +29,15 @@ class Split:
 
     Attributes:
         labels: Class indices [N] into `spec.class_names`, or float32 targets [N] or [N, outputs]. Targets at
-            every step are [N, steps, outputs], with zeros where no stream is real. With no labels, it is [N, 0].
+            every step are [N, steps, outputs], with zeros where no stream is real. A target that is not known is NaN.
+            With no labels, it is [N, 0].
         ids: Each sample's id.
         groups: Each sample's group, or None.
         prior: The training split's majority class or mean target: what the baseline predicts.
         uneven: Whether the dataset has masked steps, missing streams, or lengths that vary.
         text: Each sample's transcript, if the file had one.
         fitted_on: The training and validation splits that were made with this one.
+        weights: How much each sample counts in training, or None.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Split:
     uneven: bool
     text: np.ndarray | None = None
     fitted_on: tuple["Split", ...] = ()
+    weights: np.ndarray | None = None
 
     @cached_property
     def content_keys(self) -> np.ndarray:
@@ -74,6 +77,7 @@ class Split:
             ids=self.ids[rows],
             groups=None if self.groups is None else self.groups[rows],
             text=None if self.text is None else self.text[rows],
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     def like(self, spec: Spec, labels: bool = True) -> "Split":
