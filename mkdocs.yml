@@ -72,6 +72,8 @@ theme:
   font: false # the site needs nothing from the network
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, search.highlight]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - tables
   - toc: { permalink: true }

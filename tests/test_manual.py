@@ -46,7 +46,7 @@ def test_the_site_has_every_public_name_and_verb_and_needs_no_network(site):
 def test_the_navigation_has_every_page():
     listed = re.findall(r"- (?:.*: )?(\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
     pages = {page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")}
-    assert pages - set(listed) == set()
+    assert sorted(listed) == sorted(pages)
 
 
 def test_the_example_model_registers_and_learns(monkeypatch):

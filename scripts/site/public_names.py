@@ -1,12 +1,14 @@
 """A Griffe extension, which shows mkdocstrings the names that the package sets up only when it is imported."""
 
 import re
+from itertools import takewhile
 from typing import Any
 
 import griffe
 
 # Our docstrings head these sections as Keras's do.
 _HEADINGS = {"Call arguments:": "Args: Call arguments:", "Example:": "Examples:"}
+_ARGUMENTS = re.compile(r"^Args:\n((?: .*\n?)+)", re.MULTILINE)
 
 
 class PublicNames(griffe.Extension):
@@ -17,6 +19,10 @@ class PublicNames(griffe.Extension):
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         verbs = [module[name] for name, module in pkg["workflows"].members.items() if not module.is_alias]
         publish(pkg, verbs)
+        pkg.docstring = None  # the page has its own opening
+        for name in pkg["layers"].exports:
+            layer = pkg["layers"][str(name)].final_target
+            show_options(layer["__init__"], layer)
         builders = [f for module in pkg["zoo.models"].modules.values() for f in defined_in(module) if is_builder(f)]
         for builder in builders:
             describe_as_its_model(builder)
@@ -55,20 +61,27 @@ def returned_classes(function: griffe.Function) -> list[griffe.Class]:
     return [member for member in found if member.is_class]
 
 
+def with_bases(cls: griffe.Class) -> list[griffe.Class]:
+    """The class, and those of its bases that have a constructor, but no entry in the reference."""
+    bases = takewhile(lambda base: base.name != "FusionModel", cls.mro())
+    return [cls, *(base for base in bases if "__init__" in base.members)]
+
+
+def show_options(function: griffe.Function, cls: griffe.Class) -> None:
+    """Spells out in a signature the options that its `**kwargs` hand to this class and its bases."""
+    *own, rest = function.parameters
+    options = {parameter.name: parameter for parameter in own}
+    for parameter in (parameter for base in with_bases(cls) for parameter in base.parameters):
+        if parameter.kind is griffe.ParameterKind.keyword_only:
+            options.setdefault(parameter.name, parameter)
+    function.parameters = griffe.Parameters(*options.values(), rest)
+
+
 def describe_as_its_model(builder: griffe.Function) -> None:
-    """A builder takes `**options`: show those of its class, and of the bases that it has below FusionModel."""
+    """Users call the builder, while the model's class has the description and the options."""
     (model,) = returned_classes(builder)
-    bases = model.mro()
-    classes = [model, *bases[: [base.name for base in bases].index("FusionModel")]]
-    options: dict[str, griffe.Parameter] = {}
-    described = []
-    for cls in classes:
-        if "__init__" in cls.members:
-            options |= {p.name: p for p in cls.parameters if p.kind.name == "keyword_only" and p.name not in options}
-            described += re.findall(r"(?m)^Args:\n((?: .*\n?)+)", cls.docstring.value if cls.docstring else "")
-    lines = [line for block in described for line in block.splitlines() if "**kwargs" not in line]
+    show_options(builder, model)
+    blocks = [block for cls in with_bases(model) if cls.docstring for block in _ARGUMENTS.findall(cls.docstring.value)]
+    lines = [line for block in blocks for line in block.splitlines() if "**kwargs" not in line]
     arguments = "\n".join(["Args:", *lines]) if lines else ""
-    text = re.sub(r"(?m)^Args:\n(?: .*\n?)+", "", model.docstring.value)
-    builder.docstring.value = f"{text}\n\n{arguments}".strip()
-    data, *_, rest = builder.parameters
-    builder.parameters = griffe.Parameters(data, *options.values(), rest)
+    builder.docstring.value = f"{_ARGUMENTS.sub('', model.docstring.value)}\n\n{arguments}".strip()
