@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 
 from keras_mmfusion.children import call_in_child, can_import
-from keras_mmfusion.exporting.formats import Format
-from keras_mmfusion.exporting.interface import Arrays, Interface, interface_of
+from keras_mmfusion.exporting.form import Form
+from keras_mmfusion.exporting.formats import SERVING, Format
+from keras_mmfusion.exporting.interface import Interface, interface_of
 from keras_mmfusion.exporting.probes import TOLERANCES, Probe
-from keras_mmfusion.exporting.streaming import run_steps, stepper_for
+from keras_mmfusion.exporting.running import runner_of
+from keras_mmfusion.exporting.streaming import stepper_for
 from keras_mmfusion.inference.runners import Runner, set_runner
-from keras_mmfusion.spec import mask_key
 from keras_mmfusion.zoo.copying import copy_of
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
@@ -29,8 +29,7 @@ class Job:
 
     format: Format
     artifact: Path
-    quantize: str | None
-    streaming: bool
+    form: Form
     probes: list[Probe]
     score: Callable[[FusionModel], dict[str, float]] | None
 
@@ -69,20 +68,20 @@ def _convert_saved(cls: type, path: Path, job: Job) -> Outcome:
 
 def _convert(model: FusionModel, job: Job) -> Outcome:
     """Takes a `portable_copy`, which it uses up."""
+    form = job.form
     # A step of every stream at a time is what aligned means.
-    traced = copy_of(model, spec=replace(model.spec, aligned=True).to_config()) if job.streaming else model
-    state_size = stepper_for(traced).state_size if job.streaming else None
-    interface = interface_of(model, state_size)
+    traced = copy_of(model, spec=replace(model.spec, aligned=True).to_config()) if form.streaming else model
+    state_size = stepper_for(traced).state_size if form.streaming else None
+    interface = interface_of(model, state_size, form, job.format is SERVING and not (form.streaming or form.steps))
     implementation = job.format.implementation()
     with _naming_errors(f"{type(model).__name__} could not be converted to {job.format.name}"):
         implementation.write(traced, interface, job.artifact)
     float32_bytes = size_of(job.artifact)
     # The float32 file is always checked, so that a fault cannot hide in the looser check.
     run, difference = _verify(job, interface, None)
-    if job.quantize:
-        interface = interface_of(model, state_size, job.quantize)
-        implementation.quantize(interface, job.artifact, job.quantize)
-        run, difference = _verify(job, interface, job.quantize)
+    if form.quantize:
+        implementation.quantize(interface, job.artifact, form.quantize)
+        run, difference = _verify(job, interface, form.quantize)
     set_runner(model, run)
     return Outcome(interface.description, difference, float32_bytes, job.score(model) if job.score else None)
 
@@ -94,7 +93,7 @@ def size_of(path: Path) -> int:
 def _verify(job: Job, interface: Interface, quantize: str | None) -> tuple[Runner, float]:
     subject = f"The {quantize or 'float32'} {job.format.name} model"
     with _naming_errors(f"{subject} does not run"):
-        run = _runner(job, interface)
+        run = runner_of(job.format.implementation().load(job.artifact), interface)
         differences = {probe.title: probe.difference(run(probe.inputs)) for probe in job.probes}
     title, worst = max(differences.items(), key=lambda item: item[1])
     if worst > TOLERANCES[quantize]:
@@ -103,19 +102,6 @@ def _verify(job: Job, interface: Interface, quantize: str | None) -> tuple[Runne
             "Nothing was written."
         )
     return run, worst
-
-
-def _runner(job: Job, interface: Interface) -> Runner:
-    call = job.format.implementation().load(job.artifact)
-
-    def run(batch: Arrays) -> np.ndarray:
-        batch = {mask_key(name): np.ones(batch[name].shape[:2], "int32") for name in interface.about["streams"]} | batch
-        if not job.streaming:
-            return call(batch)[interface.output]
-        outputs = run_steps(call, interface, batch)
-        return np.stack(outputs, axis=1) if interface.per_step else outputs[-1]
-
-    return run
 
 
 @contextmanager

@@ -32,7 +32,8 @@ def write(model: FusionModel, interface: Interface, path: Path) -> None:
             if isinstance(size, str):
                 dimension.dim_param = size
     for entry in converted.graph.output:
-        entry.type.tensor_type.shape.dim[0].dim_param = "batch"
+        if not interface.form.steps:
+            entry.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(converted, {METADATA_KEY: interface.to_json()})
     path.write_bytes(converted.SerializeToString())
 

@@ -8,14 +8,19 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mmfusion.exporting.interface import Arrays
+from keras_mmfusion.exporting.form import Form, log_mel_of
+from keras_mmfusion.exporting.interface import Arrays, takes_ids
 from keras_mmfusion.exporting.streaming import window_of
+from keras_mmfusion.exporting.waveform import log_mel_arrays
 from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
-TOLERANCES = {None: 1e-4, "float16": 2e-2, "int8": 2e-1}
+TOLERANCES = {None: 1e-4, "float16": 2e-2, "int8": 2e-1, "full_int8": 5e-2}
+_ROWS_AT_ONCE = 32
+# So that a waveform does not end where a window does.
+_SHORT_OF_A_HOP = 57
 
 
 @dataclass(frozen=True)
@@ -35,54 +40,101 @@ class Probe:
         return float((np.maximum(np.abs(actual - self.expected) - rounding, 0) / self.unit).max())
 
 
-def make_probes(model: FusionModel, streaming: bool) -> list[Probe]:
+def make_probes(model: FusionModel, form: Form) -> list[Probe]:
     random = np.random.default_rng(0)
-    count = len(model.spec.streams)
-    in_step = streaming or model.spec.aligned
-    extra = np.zeros(count, int) if in_step else np.arange(count)
+    names = list(model.spec.streams)
+    in_step = form.streaming or model.spec.aligned
+    extra = np.zeros(len(names), int) if in_step else np.arange(len(names))
     span = np.add(model.kernel_size, 3) * model.strides
-    span = np.full(count, span.max()) if in_step else span
-    # Past its window, a streaming artifact forgets the oldest steps.
-    most = window_of(model) if streaming and not model.plain else np.iinfo(int).max
-    ragged = _batch(model, random, count + 3, np.minimum(span + 3 + 2 * extra, most))
-    # Only in an aligned model does a hole in one stream leave the streams in step.
-    _damage(ragged, list(model.spec.streams), random, same_holes=streaming and not model.spec.aligned)
-    batches = {
-        "padding, non-finite values and missing streams": ragged,
-        "one longer sample": _batch(model, random, 1, np.minimum(3 * span + 4 + extra[::-1], most)),
-        "samples of one step": _batch(model, random, 2, np.ones(count, int)),
-    }
+    span = np.full(len(names), span.max()) if in_step else span
+
+    def batch(rows: int, steps: Any) -> Arrays:
+        counts = zip(names, np.broadcast_to(steps, len(names)).tolist(), strict=True)
+        return _batch(model, form, random, rows, {name: _length(model, form, name, count) for name, count in counts})
+
+    ragged, longer = batch(len(names) + 3, span + 3 + 2 * extra), batch(2, 3 * span + 4 + extra[::-1])
+    batches = {"non-finite values": ragged, "longer samples": longer}
+    if form.masks:
+        # Only in an aligned model does a hole in one stream leave the streams in step.
+        _hide_steps(ragged, names, random, same_holes=form.streaming and not model.spec.aligned)
+        _pad_as_a_server(longer, names)
+        batches = {"padding, non-finite values and missing streams": ragged, "longer samples": longer}
+    if not form.steps:
+        batches["samples of one step"] = batch(2, 1)
+    for name in names:
+        if not takes_ids(model, name):
+            values, steps = ragged[name], ragged[name].shape[1]
+            values[ragged[mask_key(name)] == 0] = np.nan
+            values[0, 1 % steps, 0], values[1, -1, -1], values[1, 0] = np.nan, np.inf, -np.inf
+    return [probe_of(model, form, title, batch) for title, batch in batches.items()]
+
+
+def probe_of(model: FusionModel, form: Form, title: str, batch: Arrays) -> Probe:
+    features = dict(batch)
+    for name in form.waveforms:
+        features |= log_mel_arrays(log_mel_of(model, name), name, batch)
+    starts = range(0, len(next(iter(batch.values()))), _ROWS_AT_ONCE)
     with _full_precision():
-        outputs = {title: _output(model, batch) for title, batch in batches.items()}
-    if not all(np.isfinite(output).all() for output in outputs.values()):
+        parts = [_output(model, {key: x[at : at + _ROWS_AT_ONCE] for key, x in features.items()}) for at in starts]
+    if not np.isfinite(output := np.concatenate(parts)).all():
         raise ValueError("The model's own output is not finite, so it was not exported. Did its training diverge?")
-    return [Probe(title, batches[title], output, _unit(model, output)) for title, output in outputs.items()]
+    return Probe(title, batch, output, _unit(model, output))
 
 
-def _batch(model: FusionModel, random: np.random.Generator, rows: int, steps: np.ndarray) -> Arrays:
-    """Values in the training data's units, which change from step to step about as much as the data's do."""
-    batch, stem = {}, model.stem
-    for index, (name, width) in enumerate(model.spec.streams.items()):
-        centre, scale = stem.means[index].numpy(), stem.scales[index].numpy()
-        change = np.minimum(stem.movement_scales[index].numpy(), 1) if model.movement else 1
-        if encoder := stem.encoder(index):
-            centre, (scale, _, change) = encoder.centre.numpy(), np.split(encoder.view_scales.numpy(), 3)
-        values = random.normal(size=(rows, 1, width)) + change * random.normal(size=(rows, steps[index], width))
-        batch[name] = (centre + scale * values / 2**0.5).astype("float32")
-        batch[mask_key(name)] = np.ones((rows, steps[index]), "int32")
+def _length(model: FusionModel, form: Form, name: str, wanted: int) -> int:
+    """The length of an input that gives the model about `wanted` steps, if the artifact takes it."""
+    if form.steps:
+        return form.steps[name]
+    if name in form.waveforms:
+        return log_mel_of(model, name).samples_for(wanted) - _SHORT_OF_A_HOP
+    if form.streaming and not model.plain:
+        wanted = min(wanted, window_of(model))  # past its window, a streaming artifact forgets the oldest steps
+    parts = model.front.parts if model.front else {}
+    limits = [part.signature.limit for other, part in parts.items() if other == name or model.spec.aligned]
+    return min([wanted * (parts[name].stride or 1) if name in parts else wanted, *filter(None, limits)])
+
+
+def _batch(model: FusionModel, form: Form, random: np.random.Generator, rows: int, steps: dict[str, int]) -> Arrays:
+    batch = {}
+    for name, count in steps.items():
+        if name in form.waveforms:
+            values = random.normal(size=(rows, count, 1)) * 10 ** random.uniform(-2.5, -1, (rows, 1, 1))
+        elif model.front and takes_ids(model, name):
+            values = random.integers(model.front.parts[name].signature.vocabulary or 2, size=(rows, count, 1))
+        else:
+            values = _signal(model, name, random, (rows, count, model.spec.streams[name]))
+        batch[name], batch[mask_key(name)] = values.astype("float32"), np.ones((rows, count), "int32")
     return batch
 
 
-def _damage(batch: Arrays, names: list[str], random: np.random.Generator, same_holes: bool) -> None:
+def _signal(model: FusionModel, name: str, random: np.random.Generator, shape: tuple[int, int, int]) -> np.ndarray:
+    """Values in the training data's units, which change from step to step about as much as the data's do."""
+    index, stem = list(model.spec.streams).index(name), model.stem
+    if model.front and name in model.front.parts:
+        return model.front.parts[name].mean.numpy() + random.normal(size=shape)
+    centre, scale = stem.means[index].numpy(), stem.scales[index].numpy()
+    change = np.minimum(stem.movement_scales[index].numpy(), 1) if model.movement else 1
+    if encoder := stem.encoder(index):
+        centre, (scale, _, change) = encoder.centre.numpy(), np.split(encoder.view_scales.numpy(), 3)
+    values = random.normal(size=(shape[0], 1, shape[2])) + change * random.normal(size=shape)
+    return centre + scale * values / 2**0.5
+
+
+def _hide_steps(batch: Arrays, names: list[str], random: np.random.Generator, same_holes: bool) -> None:
     """Rows 0 to 2 get padding on the right, on the left and within. Each later row loses one stream."""
     holes = None
     for index, name in enumerate(names):
-        values, mask = batch[name], batch[mask_key(name)]
+        mask = batch[mask_key(name)]
         holes = holes if same_holes and holes is not None else random.permutation(mask.shape[1])[:3]
         mask[0, -3:] = mask[1, :2] = mask[2, holes] = mask[3 + index] = 0
         mask[0] *= 2
-        values[mask == 0] = np.nan
-        values[0, 1, 0], values[1, -1, -1], values[1, 0] = np.nan, np.inf, -np.inf
+
+
+def _pad_as_a_server(batch: Arrays, names: list[str]) -> None:
+    """The last row is half as long as the rest, and is filled up with its first element."""
+    for name in names:
+        half = (batch[name].shape[1] + 1) // 2
+        batch[name][-1, half:], batch[mask_key(name)][-1, half:] = batch[name][-1, 0, 0], 0
 
 
 def _output(model: FusionModel, batch: Arrays) -> np.ndarray:

@@ -16,15 +16,16 @@ from keras_mmfusion.exporting.interface import METADATA_KEY, Call, Interface
 from keras_mmfusion.exporting.quantizing import add_buffer, quantize_weights
 from keras_mmfusion.exporting.saved_model import SIGNATURE, write_graph
 from keras_mmfusion.exporting.tracing import trace
-from keras_mmfusion.ops.loops import State, Step
+from keras_mmfusion.ops.loops import State, Step, python_loop
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 _CHUNK = 128
+_MOST_UNROLLED = 256
 
 
 def write(model: FusionModel, interface: Interface, path: Path) -> None:
-    graph = trace(model, interface, _loop)
+    graph = trace(model, interface, _fixed_loop if interface.form.steps else _loop)
     # The converter needs names that are identifiers. The file does not, so it gets the real ones afterwards.
     aliases = {f"input_{index}": name for index, name in enumerate(graph.inputs)}
     with tempfile.TemporaryDirectory() as folder:
@@ -61,6 +62,11 @@ class _AligningBuilder(flatbuffers.Builder):
     def CreateNumpyVector(self, x: np.ndarray) -> int:
         self.Prep(16, x.nbytes)
         return super().CreateNumpyVector(x)
+
+
+def _fixed_loop(step: Step, state: State, inputs: Sequence[Tensor], history: bool) -> tuple[State, Tensor]:
+    """Unrolled, unless it is long: then every shape is known, which TFLite Micro and calibration need."""
+    return (python_loop if inputs[0].shape[0] <= _MOST_UNROLLED else _loop)(step, state, inputs, history)
 
 
 def _loop(step: Step, state: State, inputs: Sequence[Tensor], history: bool) -> tuple[State, Tensor]:

@@ -6,8 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_mmfusion.exporting.form import log_mel_of
 from keras_mmfusion.exporting.interface import Interface
+from keras_mmfusion.exporting.keras_rnns import rnns_scanning
 from keras_mmfusion.exporting.streaming import stepper_for
+from keras_mmfusion.exporting.waveform import log_mel_inputs
 from keras_mmfusion.ops.loops import Loop, looping_with
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.zoo.fusion_model import FusionModel
@@ -28,8 +31,11 @@ def trace(model: FusionModel, interface: Interface, loop: Loop | None = None) ->
 
     def function(*tensors: Tensor) -> list[Tensor]:
         inputs = dict(zip(interface.inputs, tensors, strict=True))
+        for name in interface.form.waveforms:
+            inputs |= log_mel_inputs(log_mel_of(model, name), name, inputs)
         # The converters' own freezing misses the variables that are read inside a loop.
-        with keras.StatelessScope([(variable, tf.constant(value)) for variable, value in weights]), looping_with(loop):
+        constants = keras.StatelessScope([(variable, tf.constant(value)) for variable, value in weights])
+        with constants, looping_with(loop), rnns_scanning(model):
             results = stepper(inputs, inputs[interface.state]) if stepper else [model.call(inputs, training=False)]
         return list(results)
 

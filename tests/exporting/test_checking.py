@@ -5,6 +5,7 @@ import pytest
 
 import keras_mmfusion as mmf
 from keras_mmfusion.exporting import conversion, probes
+from keras_mmfusion.exporting.form import Form
 from tests.exporting.support import on_tensorflow, tiny
 from tests.helpers import toy_data
 
@@ -44,7 +45,7 @@ def test_quantising_shrinks_the_file_and_keeps_large_units(quantize, share, diff
 
 @pytest.mark.one_backend
 def test_the_probes_have_padding_other_lengths_and_each_stream_missing():
-    ragged, longer, short = (probe.inputs for probe in probes.make_probes(tiny("mfn"), streaming=False))
+    ragged, longer, short = (probe.inputs for probe in probes.make_probes(tiny("mfn"), Form()))
     for name in ("words", "voice"):
         real = ragged[f"{name}_mask"] != 0
         assert np.count_nonzero(~real.any(axis=1)) == 1
@@ -58,7 +59,7 @@ def test_differences_are_measured_in_the_targets_units(mean, scale):
     model = tiny("mfn")
     model.head.target_mean.assign([mean])
     model.head.target_scale.assign([scale])
-    probe = probes.make_probes(model, streaming=False)[0]
+    probe = probes.make_probes(model, Form())[0]
     assert probe.difference(np.nextafter(probe.expected + np.float32(1e-5 * scale), np.float32(np.inf))) < 1e-4
     assert probe.difference(probe.expected + np.float32(1e-2 * scale)) > 1e-4
     assert probe.difference(probe.expected * np.nan) > 1e-4
