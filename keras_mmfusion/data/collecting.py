@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_mmfusion.data import limits
 from keras_mmfusion.data.labels import from_cells
-from keras_mmfusion.data.leaks import SteadyColumns
+from keras_mmfusion.data.leaks import LeakWatch
 from keras_mmfusion.data.names import brief, positions
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.ragged import Ragged, count_non_finite
@@ -34,7 +34,7 @@ class _Stream:
         self.columns: tuple[str, ...] | None = None
         self.units: dict[str, str] = {}
         self.first = ""
-        self.steady: SteadyColumns | None = None
+        self.leaks: LeakWatch | None = None
 
     def conform(self, raw: RawStream, place: str) -> np.ndarray:
         """The values as float32, with the columns of the first sample."""
@@ -189,19 +189,20 @@ class _Collector:
             stream.counts["left"] += not real[0]
             stream.counts["right"] += not real[-1]
         if stream.columns and self.options.labelled and not self.options.like:
-            self._watch(stream, values, rows[:, present], cut.owners[present], cut.segments)
+            self._watch(stream, values, rows[:, present], cut.owners[present], cut)
         return values, real, rows * present
 
-    def _watch(
-        self, stream: _Stream, values: np.ndarray, rows: np.ndarray, owners: np.ndarray, segments: Sequence[Segment]
-    ) -> None:
-        if stream.steady is None:
+    def _watch(self, stream: _Stream, values: np.ndarray, rows: np.ndarray, owners: np.ndarray, cut: Cut) -> None:
+        if stream.leaks is None:
             named = [*(self.options.roles or ()), *(self.options.columns or {}).get(stream.name, ())]
-            stream.steady = SteadyColumns(stream.columns or (), named)
-        if len(stream.steady.steady):
+            stream.leaks = LeakWatch(stream.columns or (), named)
+        stream.leaks.clocks.add(values)
+        if self.per_step and (targets := cut.streams.get(TARGET)):
+            stream.leaks.copies.add(values, self.target.conform(targets, self._place(cut, targets)))
+        if len(stream.leaks.steady.steady):
             own, first = np.unique(owners, return_index=True)
             whole = np.stack([rows[0, first], np.maximum.reduceat(rows[1], first)])
-            stream.steady.add(values, whole, [segments[owner].label for owner in own.tolist()])
+            stream.leaks.steady.add(values, whole, [cut.segments[owner].label for owner in own.tolist()])
 
     def _add_labels(self, cut: Cut) -> None:
         if self.options.labelled and self.per_step:
@@ -268,8 +269,8 @@ class _Collector:
             stream.width = stream.width or (like.streams.get(name, 0) if like else 0)
             if not stream.width:
                 raise ValueError(f"Stream {name!r} is missing from every sample.")
-            if stream.steady:
-                stream.steady.check(name, self.source.notes)
+            if stream.leaks:
+                stream.leaks.check(name, self.source.notes)
             if stream.units:
                 reading.units[name] = stream.units
             if rates := [rate for rate in self.source.rates.get(name, ()) if rate]:

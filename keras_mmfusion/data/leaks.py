@@ -1,4 +1,4 @@
-"""Finds, by their values, input columns that are the label in other words or that number people or samples."""
+"""Finds, by their values, input columns that give the label away, count time, or number people or samples."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,8 @@ from keras_mmfusion.data.source import Findings
 from keras_mmfusion.data.tables import headings
 
 _MOST_COLUMNS = 500
+# In a shorter file, values cannot tell a clock from a signal. In this many such files together, they can.
+FEWEST_ROWS = 8
 
 
 class SteadyColumns:
@@ -72,12 +74,94 @@ class SteadyColumns:
                     "copy it. " + say_which(name, "unused", "feature")
                 )
             is_reading = is_channel or headings.is_measure(name)
+            stamp = headings.is_about_time(name) or headings.hint(name)[0] in ("start", "end")
+            in_order = count >= FEWEST_ROWS and (np.diff(levels) > 0).all()
+            if long and exact and not is_reading and (in_order or (stamp and count < 2 * len(distinct))):
+                raise ValueError(
+                    f"The column {name!r} of stream {stream!r} has one value for each sample, and may say when it "
+                    "was recorded. " + say_which(name, "unused", "feature")
+                )
             if long and whole and self.inside[column] <= self.at_edges[column] and not is_reading:
                 found = f"The column {name!r} has one whole number for each stretch of rows, {len(distinct)} in all"
                 advice = say_which(name, "group", "recording", "unused", "feature")
                 if len(distinct) > 2:
                     raise ValueError(f"{found}, so it may number people or trials. {advice}")
                 notes.say(f"{found}. It is read as a feature. {advice}")
+
+
+class ShortClocks:
+    """Watches for a column that rises by the same amount at every step of many very short samples."""
+
+    def __init__(self, names: Sequence[str], trusted: Sequence[str]) -> None:
+        self.names = names
+        plain = [
+            not (name in trusted or headings.is_measure(name) or headings.is_channel(name, names))
+            for name in names[:_MOST_COLUMNS]
+        ]
+        self.rising = np.flatnonzero(plain)
+        self.tick: np.ndarray | None = None
+        self.count = 0
+
+    def add(self, values: np.ndarray) -> None:
+        if len(values) >= FEWEST_ROWS:
+            self.rising = self.rising[:0]
+        elif len(values) > 1 and len(self.rising):
+            gaps = np.diff(values, axis=0)
+            self.tick = gaps[0] if self.tick is None else self.tick
+            self.rising = self.rising[(np.abs(gaps - self.tick) < self.tick / 2).all(axis=0)[self.rising]]
+            self.count += 1
+
+    def check(self, stream: str) -> None:
+        if self.count >= FEWEST_ROWS and len(self.rising):
+            name = self.names[self.rising[0]]
+            raise ValueError(
+                f"The column {name!r} of stream {stream!r} rises as steadily as a clock in every sample. "
+                + say_which(name, "time", "unused", "feature")
+            )
+
+
+class TargetCopies:
+    """Watches for a column, other than a sensor's channel, that follows a target at every step in any unit."""
+
+    def __init__(self, names: Sequence[str], trusted: Sequence[str]) -> None:
+        self.names = names
+        plain = [not (name in trusted or headings.is_channel(name, names)) for name in names[:_MOST_COLUMNS]]
+        self.copies = np.flatnonzero(plain)
+        self.steps = 0
+
+    def add(self, values: np.ndarray, targets: np.ndarray) -> None:
+        if len(values) != len(targets) or not len(self.copies):
+            return
+        both = np.hstack([values[:, self.copies], targets]).astype("float64")
+        both = both[np.isfinite(both).all(axis=1)]
+        if len(both) < 3 or not np.ptp(both[:, len(self.copies) :], axis=0).all():
+            return
+        both -= both.mean(axis=0)
+        own, wanted = np.split(both / np.maximum(np.linalg.norm(both, axis=0), 1e-30), [len(self.copies)], axis=1)
+        self.copies = self.copies[np.abs(own.T @ wanted).max(axis=1) > 0.99999]
+        self.steps += len(both)
+
+    def check(self, stream: str) -> None:
+        if self.steps >= 3 * FEWEST_ROWS and len(self.copies):
+            name = self.names[self.copies[0]]
+            raise ValueError(
+                f"The column {name!r} of stream {stream!r} is a target in other words, so a model would only copy it. "
+                + say_which(name, "unused", "feature")
+            )
+
+
+class LeakWatch:
+    """All of these for one stream. `trusted` columns are features because the user says so."""
+
+    def __init__(self, names: Sequence[str], trusted: Sequence[str]) -> None:
+        self.steady = SteadyColumns(names, trusted)
+        self.clocks = ShortClocks(names, trusted)
+        self.copies = TargetCopies(names, trusted)
+
+    def check(self, stream: str, notes: Findings) -> None:
+        self.steady.check(stream, notes)
+        self.clocks.check(stream)
+        self.copies.check(stream)
 
 
 def _told(given: np.ndarray, wanted: np.ndarray) -> float:

@@ -68,11 +68,7 @@ def train_model(
         again = partial(train_model, name, data, seed=seed, directory=directory, devices=devices, **builder_options)
         with with_macro_f1(model), engine.training(model, again) as trained:
             callback = RecipeCallback(trained, recipe, len(data.valid), folder, say)
-            others = [
-                *callbacks,
-                *engine.callbacks(trained),
-                *([reseeding(seed, engine.rank)] if model.front else []),
-            ]
+            others = [*callbacks, *engine.callbacks(trained), *([reseeding(seed, engine.rank)] if model.front else [])]
             callback.run(shared, others, validation_data=shared_validation, verbose=verbose)
         history, best_epoch = callback.history, callback.best_epoch
         say(f"Keeping epoch {best_epoch} of {len(history)}, the best on the validation split.")

@@ -434,3 +434,59 @@ def test_a_study_in_any_layout_is_the_same_dataset_with_no_one_on_both_sides(peo
         assert sum(map(len, steps := steps_by_split(data))) == len(set.union(*steps))
         found.append([joined(data, "labels"), [x.tolist() for name in SENSORS for x in samples(data, name)]])
     assert all(other == found[0] for other in found)
+
+
+def stream_files(rows, count=12, **columns):
+    """A label table and one stream's files. Each column is a function of the sample's number."""
+    files = {"labels.csv": {"id": [f"s{n:02}" for n in range(count)], "label": np.repeat(["a", "b"], count // 2)}}
+    for n in range(count):
+        noise = pd.DataFrame(normal(rows, 2, seed=n).round(4), columns=["x", "y"])
+        files[f"imu/s{n:02}.csv"] = noise.assign(**{name: make(n) for name, make in columns.items()})
+    return files
+
+
+@pytest.mark.parametrize(
+    ("rows", "name", "make", "cause"),
+    [
+        (5, "zeit", lambda n: 40.5 + 3 * n + np.arange(5) / 4, "rises as steadily as a clock"),
+        (20, "start_time", lambda n: 100.5 + n * 7 % 12, "when it was recorded"),
+        (20, "beginn", lambda n: 100.5 + 31.25 * n, "when it was recorded"),
+    ],
+)
+def test_a_clock_that_shows_only_across_files_is_refused(tmp_path, rows, name, make, cause):
+    save(tmp_path, stream_files(rows, **{name: make}))
+    with pytest.raises(ValueError, match=f"'{name}'.*{cause}"):
+        load(tmp_path)
+    assert load(tmp_path, roles={name: "unused"})[0].spec.feature_names == {"imu": ("x", "y")}
+    assert load(tmp_path, roles={name: "feature"})[0].spec.feature_names == {"imu": ("x", "y", name)}
+
+
+def test_a_value_for_each_sample_and_a_short_ramp_are_features(tmp_path):
+    files = stream_files(5, dose=lambda n: 0.5 + n * 7 % 12, skin_temp=lambda n: 30 + np.arange(5) / 4)
+    assert sum(load(save(tmp_path, files))[0].spec.streams.values()) == 4
+
+
+def test_a_clock_that_ticks_slowly_is_not_an_input(tmp_path):
+    rows = np.arange(16_000)
+    frame = pd.DataFrame(normal(len(rows), 2).round(3), columns=["acc_x", "acc_y"])
+    frame = frame.assign(time=rows / 100, k=7.5 + rows // 3200, label=np.array(["a", "b"])[rows // 700 % 2])
+    assert one_log(tmp_path, frame, window=2)[0].spec.feature_names == {"acc": ("acc_x", "acc_y")}
+
+
+def test_a_copy_of_a_target_at_every_step_is_refused(tmp_path):
+    target = {n: normal(240, seed=9 + n).round(3) for n in range(6)}
+    save(tmp_path, {f"p{n}.csv": log(n, label=None, target=y, ref=100 * y + 3) for n, y in target.items()})
+    with pytest.raises(ValueError, match=r"'ref'.*a target in other words"):
+        load(tmp_path, task="sequence_regression", window=4)
+    assert set(load(tmp_path, task="sequence_regression", window=4, roles={"ref": "unused"})[0].spec.streams) == {
+        *SENSORS
+    }
+
+
+@pytest.mark.parametrize(("suffix", "is_stream"), [(".csv.gz", True), (".json", True), (".wav", False)])
+def test_a_stream_in_a_format_that_is_not_read_is_not_skipped(tmp_path, suffix, is_stream):
+    save(tmp_path, stream_files(20) | {f"emg/s{n:02}{suffix}": "{}" for n in range(12)})
+    if is_stream:
+        with pytest.raises(ValueError, match="emg' looks like a stream"):
+            load(tmp_path)
+    assert list(load(tmp_path, streams=["imu"] if is_stream else None)[0].spec.streams) == ["imu"]

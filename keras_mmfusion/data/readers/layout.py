@@ -1,5 +1,6 @@
 """Finds a study's files, and tells from their places which recording and stream each one is."""
 
+import mimetypes
 import re
 import unicodedata
 from collections import defaultdict
@@ -75,9 +76,27 @@ def find_files(root: Path, options: Options, notes: Findings) -> tuple[list[Entr
     walk(root, 0)
     companions = {entry.path.with_suffix("") for entry in devices if entry.format and entry.format.name == "wfdb"}
     plain = [path for path in plain if path.with_suffix("") not in companions and path != Path(str(options.split))]
+    if not options.streams and not options.like:
+        _check_no_stream_is_lost(unread, plain)
     if unread := [path for path in unread if path.with_suffix("") not in companions]:
         notes.say(f"The files {brief([path.relative_to(root).as_posix() for path in unread], 3)} are not read.")
     return devices, plain
+
+
+def _check_no_stream_is_lost(unread: Sequence[Path], read: Sequence[Path]) -> None:
+    """A folder with a file for each sample is a stream, whatever their format, unless it holds clips or notes."""
+    samples, folders = {path_key(path.stem) for path in read}, {path.parent for path in read}
+    lost = defaultdict(list)
+    for path in unread:
+        kind = str(mimetypes.guess_type(path.name)[0])
+        if path.parent not in folders and not kind.startswith(("audio", "video", "image", "text/plain")):
+            lost[path.parent] += [path] * (path_key(path.name.partition(".")[0]) in samples)
+    for folder, files in lost.items():
+        if len(files) > 1:
+            raise ValueError(
+                f"'{folder}' looks like a stream, but files such as '{files[0].name}' are not read. Unpack them or "
+                "save them as CSV; or, to leave them out, name the other streams with `streams` (--streams)."
+            )
 
 
 def _parts(path: Path, root: Path) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from keras_mmfusion.data.leaks import FEWEST_ROWS
 from keras_mmfusion.data.names import brief, fold, say_which
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.source import Findings
@@ -14,8 +15,6 @@ from keras_mmfusion.data.tables.table import MISSING, Table
 
 Roles = dict[str, str]
 _JUDGED_ROWS = 3000
-# Fewer rows than this say nothing by their values.
-_FEWEST_ROWS = 8
 _UNIT_RATIOS = np.array([1, 1e3, 1e6, 1e9, 1e-3, 1e-6, 1e-9, 1 / 60, 1 / 3600, 1 / 86400, 1 / 86400e3])
 _EVERYDAY_WORDS = ("segment", "run", "take", "sample", "series", "item", "record", "activity", "target")
 _OPENFACE = ("face", "face_id", "confidence", "success")
@@ -103,7 +102,7 @@ def _find_clocks(table: Table, roles: Roles, values: dict[str, np.ndarray], tool
     if not table.has_header:
         suspects = free if not texts and _rises(values.get(free[0], np.zeros(0))) and len(table.names) > 1 else []
     if not found and not having(roles, "time", "start"):
-        fewest = 0 if tool and not table.has_header else _FEWEST_ROWS
+        fewest = 0 if tool and not table.has_header else FEWEST_ROWS
         found = [name for name in suspects if _is_unnamed_clock(name, _known(values[name]), fewest)][:1]
         if found and not tool and headings.words(found[0]) != ("t",):
             notes.say(f"The column {found[0]!r} rises steadily from 0, so it is read as the time. `roles` overrules.")
@@ -121,7 +120,7 @@ def _find_clocks(table: Table, roles: Roles, values: dict[str, np.ndarray], tool
         if clocks.is_of_day("".join(table.head[found[0]][:1])):
             roles |= dict.fromkeys([n for n in texts if clocks.is_date_only("".join(table.head[n][:1]))][:1], "date")
     main = having(roles, "time", "start")
-    for name in (name for name in suspects if name not in roles and len(values[name]) >= _FEWEST_ROWS):
+    for name in (name for name in suspects if name not in roles and len(values[name]) >= FEWEST_ROWS):
         own, first = values[name], abs(_known(values[name])[0])
         steady, exact_pace = _is_steady(own), _is_steady(own, 0.02)
         if (steady and not (_known(own) % 1).any()) or (main and _keeps_pace(own, _seconds(table, main[0], values))):
@@ -134,6 +133,18 @@ def _find_clocks(table: Table, roles: Roles, values: dict[str, np.ndarray], tool
             )
         elif exact_pace:
             notes.say(f"The column {name!r} rises as steadily as a clock, but is read as a feature. `roles` overrules.")
+    if len(table) > _JUDGED_ROWS:
+        still = [n for n in values if n not in roles and len(np.unique(values[n])) <= 2 and not headings.is_measure(n)]
+        roles |= {name: "unused" for name in still if _ticks_slowly(table, name)}
+
+
+def _ticks_slowly(table: Table, name: str) -> bool:
+    """Whether it only rises, by equal amounts and after equal stretches of rows, as a count of minutes does."""
+    values = table.numbers([name])[:, 0]
+    ticks = np.flatnonzero(np.diff(values)) + 1
+    if len(ticks) < 3 or not np.all(values[ticks] > values[ticks - 1]):
+        return False
+    return _is_steady(values[ticks], 0.02) and _is_steady(ticks, 0.02)
 
 
 def _seconds(table: Table, name: str, values: dict[str, np.ndarray]) -> np.ndarray | None:
@@ -171,7 +182,7 @@ def _is_unnamed_clock(name: str, known: np.ndarray, fewest_rows: int) -> bool:
     """Whether it rises steadily from 0. `t` needs less, but is as often a temperature."""
     if headings.words(name) == ("t",):
         return _is_steady(known, 0.02 if 1 < known[0] < 100 else 0.5)
-    first_tick = 1.01 * np.median(np.diff(known)) * (len(known) >= _FEWEST_ROWS)
+    first_tick = 1.01 * np.median(np.diff(known)) * (len(known) >= FEWEST_ROWS)
     return bool(len(known) >= fewest_rows and _is_steady(known) and (known % 1).any() and 0 <= known[0] <= first_tick)
 
 
@@ -202,7 +213,7 @@ def _are_intervals(start: str, end: str, values: dict[str, np.ndarray], texts: S
         return start in texts
     ordered = _rises(values[start]) or len(values[start]) == 1 or not values[start].any()
     meet = np.allclose(values[end][:-1], values[start][1:]) and len(values[start]) > 1
-    likely = meet or len(values[start]) >= _FEWEST_ROWS or "start" in headings.words(start)
+    likely = meet or len(values[start]) >= FEWEST_ROWS or "start" in headings.words(start)
     return ordered and likely and bool(np.all(values[end] >= values[start]))
 
 
@@ -229,7 +240,7 @@ def _by_name(table: Table, name: str, values: dict[str, np.ndarray], roles: Role
     if own is None:
         return "split" if names_splits(table.runs(name)[1]) else "text"
     counts = whole and np.mean(np.isin(np.diff(own), (0, 1, -1))) > 0.9 and _rises(own) if len(own) > 1 else whole
-    counts = counts or (whole and len(own) >= _FEWEST_ROWS and _is_steady(own)) or (whole and fold(name) == "frame")
+    counts = counts or (whole and len(own) >= FEWEST_ROWS and _is_steady(own)) or (whole and fold(name) == "frame")
     if (role in ("counter", "id") or headings.is_numbering(name)) and counts:
         return "unused"
     coded = whole and headings.is_about_labels(name) and not headings.is_measure(name)
@@ -245,7 +256,7 @@ def _of_text(table: Table, name: str, roles: Roles, options: Options, notes: Fin
     lengths = np.diff(starts, append=len(table))
     filled = sum(length for length, cell in zip(lengths.tolist(), cells, strict=True) if cell)
     distinct = set(cells) - {""}
-    if not is_log or not options.labelled or options.like or len(table) < _FEWEST_ROWS or not distinct:
+    if not is_log or not options.labelled or options.like or len(table) < FEWEST_ROWS or not distinct:
         return "unused"
     if len(distinct) > len(table) / 4 or ((labels := having(roles, "label")) and filled < len(table) / 2):
         return "unused"
