@@ -6,6 +6,7 @@ from typing import Any
 from keras import ops
 
 from keras_mmfusion.layers.base import MapLayer, dense, glorot, serializable
+from keras_mmfusion.layers.bidirectional_encoder import both_ways
 from keras_mmfusion.layers.parallel_lstms import GATES, built_lstms, lstm_step
 from keras_mmfusion.ops.attention import HIDDEN
 from keras_mmfusion.ops.loops import scan
@@ -30,9 +31,7 @@ class Translator(MapLayer):
         self.built = True
 
     def encode(self, stream: Stream) -> Stream:
-        # Reversed, the padding comes first, where the LSTM skips it.
-        backwards = Stream(ops.flip(stream.values, 1), None if stream.mask is None else ops.flip(stream.mask, 1))
-        ahead, behind = self.directions.sequences([stream, backwards])
+        ahead, behind = self.directions.sequences(both_ways([stream]))
         return masked(ahead.values + ops.flip(behind.values, 1), stream.mask)
 
     def decode(self, encoded: Stream) -> Stream:

@@ -4,6 +4,7 @@ from typing import Any
 
 from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import check_heads
+from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
@@ -49,3 +50,10 @@ class TransformerModel(FusionModel):
         """The arguments of a stack of that name."""
         shared = ("num_heads", "depth", "dropout", "attention_dropout", "embedding_dropout")
         return {**{option: getattr(self, option) for option in shared}, **self.part(name)}
+
+    def grouped_stack(self, name: str, groups: int, width: int, **changes: Any) -> CrossmodalTransformer:
+        """Several of MulT's stacks, built, which run as one."""
+        stack = CrossmodalTransformer(**self.stack_options(name) | changes)
+        stack.groups = groups
+        stack.build((None, None, width))
+        return stack

@@ -38,6 +38,11 @@ def stretched(x, steps):
     return np.repeat(x, steps, axis=0).reshape(steps, len(x), -1).mean(axis=1)
 
 
+def ctc_shares(aligner, m, x):
+    states = eq.lstm(aligner.upper, m, eq.lstm(aligner.lower, m, x)[1:])[1:]
+    return eq.softmax(eq.dense(aligner, f"positions_{m}", states))
+
+
 def test_ef_lstm():
     model = plain("ef_lstm", depth=2)
     lower = eq.lstm(model.lstms[0], 0, np.hstack(list(EQUAL.values())))
@@ -49,10 +54,12 @@ def test_lf_lstm():
     close(output(model, UNEQUAL), np.hstack([eq.lstm(model.lstms, m, x)[-1] for m, x in enumerate(UNEQUAL.values())]))
 
 
-@pytest.mark.parametrize("beta", [0.01, 50.0])
-def test_raven(beta):
-    model = plain("raven", beta=beta)
+@pytest.mark.parametrize(("name", "beta"), [("raven", 0.01), ("raven", 50.0), ("raven+ctc", 1.0)])
+def test_raven(name, beta):
+    model = plain(name, beta=beta)
     words, *others = UNEQUAL.values()
+    if model.aligner is not None:
+        others = [ctc_shares(model.aligner, m, x)[:, 1 : 1 + len(words)].T @ x for m, x in enumerate(others)]
     shifted = []
     for i, e in enumerate(eq.dense(model.shifts, "word", words)):
         runs = [x[np.arange(len(x)) * len(words) // len(x) == i] for x in others]
@@ -182,8 +189,7 @@ def test_ctc_alignment_and_its_loss(max_steps):
     words, *others = sample.values()
     aligned, loss = [stretched(words, length)], 0
     for m, x in enumerate(others):
-        states = eq.lstm(aligner.upper, m, eq.lstm(aligner.lower, m, x)[1:])[1:]
-        shares = eq.softmax(eq.dense(aligner, f"positions_{m}", states))
+        shares = ctc_shares(aligner, m, x)
         aligned.append(shares[:, 1 : 1 + length].T @ x)
         likelihood = sum(
             shares[np.arange(len(x)), path].prod()

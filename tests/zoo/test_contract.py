@@ -36,9 +36,11 @@ def without(samples, key, rows):
     return {**samples, key: [x[:0] if row in rows else x for row, x in enumerate(samples[key])]}
 
 
-def weight_gradients(model, inputs, **options):
-    tensors = {key: ops.convert_to_tensor(value) for key, value in inputs.items()}
-    return gradients(lambda: ops.sum(model(tensors, **options) ** 2) + sum(model.losses), [], model.trainable_weights)
+def weight_gradients(model, inputs, training):
+    """Of the loss on labels of 1."""
+    x = {key: ops.convert_to_tensor(value) for key, value in inputs.items()}
+    y = ops.ones((len(next(iter(inputs.values()))), 1))
+    return gradients(lambda: model.compute_loss(x, y, model(x, training=training)), [], model.trainable_weights)
 
 
 def test_padding_and_other_rows_never_change_a_result(name):
@@ -96,10 +98,9 @@ def test_none_is_a_missing_stream(name):
 
 def test_gradients_are_finite_and_reach_every_weight(name):
     samples = without(without(without(SAMPLES, "words", [0, 1]), "voice", [1]), "face", [1])
-    model = randomize(small(name, stream_dropout=0.0))
-    for weight, gradient in zip(
-        model.trainable_weights, weight_gradients(model, batch(samples), training=True), strict=True
-    ):
+    model = randomize(small(name, stream_dropout=0.0, task="classification", num_outputs=3))
+    found = weight_gradients(model, batch(samples), training=True)
+    for weight, gradient in zip(model.trainable_weights, found, strict=True):
         assert np.isfinite(gradient).all(), weight.name
         assert gradient.any(), weight.name
 

@@ -6,7 +6,7 @@ import pytest
 import keras_mmfusion as mmf
 from tests.helpers import WIDTHS, close, normal, randomize, small
 
-SUMMING = ["concatenation", "lmf", "mbt", "mctn", "minirocket", "tfn"]
+SUMMING = ["concatenation", "lmf", "mbt", "mctn", "minirocket", "misa", "mmml", "self_mm", "tetfn", "tfn"]
 OPTIONS = {"task": "sequence_regression", "num_outputs": 2, "aligned": True}
 every_model = pytest.mark.parametrize("name", sorted(set(mmf.zoo.list_models()) - set(SUMMING)))
 

@@ -7,7 +7,7 @@ from keras import ops
 from keras_mmfusion import checks
 from keras_mmfusion.layers.base import serializable
 from keras_mmfusion.ops.masks import Stream, Tensor
-from keras_mmfusion.ops.temporal import count_of, real_steps
+from keras_mmfusion.ops.pooling import mean_of_steps
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.building import Data, build
 from keras_mmfusion.zoo.fusion_model import FusionModel
@@ -33,8 +33,7 @@ class Concatenation(FusionModel):
         self.finish(sum(self.stem.widths), dropout, hidden_units)
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
-        means = [ops.sum(x.values / ops.cast(count_of(real_steps(x)), x.values.dtype), axis=1) for x in streams]
-        return ops.concatenate(means, axis=-1)
+        return ops.concatenate([mean_of_steps(stream) for stream in streams], axis=-1)
 
     def activations(self, lengths: list[int]) -> int:
         return 2 * sum(length * width for length, width in zip(lengths, self.stem.widths, strict=True))

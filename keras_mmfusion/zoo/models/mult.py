@@ -15,8 +15,8 @@ from keras_mmfusion.ops.masks import Stream, Tensor, at_least_one_step
 from keras_mmfusion.ops.notes import Seen, by_block, note, step_axis, watch
 from keras_mmfusion.ops.packed import Packed, pack, select
 from keras_mmfusion.spec import Spec
-from keras_mmfusion.zoo import memory
 from keras_mmfusion.zoo.building import Data, build
+from keras_mmfusion.zoo.pairwise import check_pairs_fit, usual_width
 from keras_mmfusion.zoo.registry import Choices, Recipe, register
 from keras_mmfusion.zoo.transformer_model import TransformerModel
 
@@ -24,7 +24,6 @@ from keras_mmfusion.zoo.transformer_model import TransformerModel
 # second if it at most doubles a stream.
 _CHEAP_PADDING = 12
 _MOST_PADDING = 32
-_MOST_WEIGHTS_UNASKED = 2**25
 # Streams of similar length: their places, and their values as the groups of one tensor.
 Classes = list[tuple[list[int], Packed]]
 
@@ -73,7 +72,7 @@ class MulT(TransformerModel):
         add_positions: bool = True,
         **kwargs: Any,
     ) -> None:
-        width = _usual_width(spec) if width is None else width
+        width = usual_width(spec) if width is None else width
         super().__init__(spec, width=width, depth=depth, **kwargs)
         self.self_depth = depth if self_depth is None else self_depth
         self.targets = _targets(spec, targets)
@@ -92,15 +91,8 @@ class MulT(TransformerModel):
 
     @classmethod
     def check_size(cls, spec: Spec, options: Mapping[str, Any]) -> None:
-        width = checks.positive("width", options.get("width") or _usual_width(spec))
-        joined, targets = (len(spec.streams) - 1) * width, len(_targets(spec, options.get("targets")))
-        weights = 12 * targets * joined**2 + 2 * (targets * joined) ** 2  # the self-attention and the head
-        limit = memory.device_memory() // (2 * memory.BYTES_PER_WEIGHT)
-        if weights > (limit if options.get("width") else min(limit, _MOST_WEIGHTS_UNASKED)):
-            raise ValueError(
-                f"MulT on {len(spec.streams)} streams would have over {weights:,} weights, too many to train here. "
-                "Use GRAMformer (gramformer), whose size grows linearly with the streams, or name a few `targets`."
-            )
+        targets = len(_targets(spec, options.get("targets")))
+        check_pairs_fit("MulT", spec, options.get("width"), targets, ", or name a few `targets`")
 
     @classmethod
     def stream_groups(cls, spec: Spec, options: Mapping[str, Any]) -> dict[str, list[tuple[str, ...]]]:
@@ -120,11 +112,9 @@ class MulT(TransformerModel):
         return sorted({source for _, source in self._pairs})
 
     def _stack(self, name: str, depth: int, groups: int, width: int) -> CrossmodalTransformer:
-        options = {**self.stack_options(name), "depth": depth}
-        stack = CrossmodalTransformer(add_positions=self.add_positions, causal=self.causal, **options)
-        stack.groups = groups
-        stack.build((None, None, width))
-        return stack
+        return self.grouped_stack(
+            name, groups, width, depth=depth, add_positions=self.add_positions, causal=self.causal
+        )
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
         """The paper's three steps. Each runs streams of similar length together, as the groups of one stack."""
@@ -215,10 +205,6 @@ class MulT(TransformerModel):
         return total + sum(self.self_attention.activations(padded[t], padded[t]) for t in self._targets)
 
 
-def _usual_width(spec: Spec) -> int:
-    return 32 if len(spec.streams) <= 3 else 16
-
-
 def _targets(spec: Spec, stated: Sequence[str] | None) -> tuple[str, ...]:
     chosen = list(spec.streams) if stated is None else [stated] if isinstance(stated, str) else list(stated)
     for name in chosen or [""]:
@@ -233,7 +219,7 @@ def _pack_classes(classes: list[list[int]], streams: dict[int, Stream]) -> Class
 
 def _choices(spec: Spec) -> Choices:
     return {
-        "width": list(dict.fromkeys([_usual_width(spec), 16, 32, 48])),
+        "width": list(dict.fromkeys([usual_width(spec), 16, 32, 48])),
         "depth": (1, 2),
         "num_heads": (4, 2),
         "dropout": (0.1, 0.0, 0.2, 0.3),

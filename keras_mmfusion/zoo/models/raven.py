@@ -25,6 +25,7 @@ class RAVEN(RecurrentModel):
         s = W [w_1 h_1; ...; w_M h_M],  w_m = sigmoid(u_m . [h_m; e] + b_m),  e' = e + min(beta |e| / |s|, 1) s
 
     where h_m is the last state of an LSTM over the word's own run of frames. An LSTM then reads the shifted words.
+    With align="ctc", the other streams are first mapped onto the words, which leaves one frame for each.
 
     Args:
         anchor: The name of the stream of words. The default is the first.
@@ -35,6 +36,7 @@ class RAVEN(RecurrentModel):
         **kwargs: See `FusionModel`.
     """
 
+    stream_options = ("anchor",)
     predicts_steps = True
 
     def __init__(
@@ -56,6 +58,8 @@ class RAVEN(RecurrentModel):
         self.dropout = checks.rate("dropout", dropout)
 
         own, others = self.one_and_others(self.anchor, self.stem.widths)
+        self.add_aligner([own, *others])
+        self._shares_steps = spec.aligned or self.aligner is not None
         self.frame_lstms = built_lstms(others, frame_units, **self.part("frame_lstms"))
         self.shifts = MapLayer(**self.part("shifts"))
         self.shifts.add_dense("word", own, width)
@@ -73,20 +77,22 @@ class RAVEN(RecurrentModel):
         others, count = pad_together(others), real_lengths(words)
         frames, steps = (ops.shape(stream.values)[1] for stream in (others[0], words))
         # Aligned streams have one frame for each word, which may be a hole.
-        lengths = [count if self.spec.aligned else real_lengths(stream) for stream in others]
+        lengths = [count if self._shares_steps else real_lengths(stream) for stream in others]
         restarts = [run_starts(length, count, frames) for length in lengths]
         (record,), *_ = self.frame_lstms.run(others, record=("hidden",), restarts=restarts)
         states, results = self.frame_lstms.separate(ops.transpose(record, (1, 0, 2))), []
         for stream, length, state in zip(others, lengths, states, strict=True):
             ends, has_frames = run_ends(length, count, steps)
-            results.append(masked(gather_steps(state, ends), stream.mask if self.spec.aligned else has_frames).values)
+            results.append(masked(gather_steps(state, ends), stream.mask if self._shares_steps else has_frames).values)
         return results
 
     def fuse(self, streams: list[Stream], training: bool | None) -> Tensor:
         anchor, others = self.one_and_others(self.anchor, streams)
+        if self.aligner is not None:
+            anchor, *others = streams = self.common_steps([anchor, *others], training)
         maps, real = self.shifts.read_maps(), ops.expand_dims(full_mask(anchor), -1)
         e = ops.where(real, dense(anchor.values, maps["word"]), self.shifts.read(self.blank_word))
-        words = at_least_one_step(Stream(e, union([x.mask for x in streams]) if self.spec.aligned else anchor.mask))
+        words = at_least_one_step(Stream(e, union([x.mask for x in streams]) if self._shares_steps else anchor.mask))
         gated = [
             ops.sigmoid(dense(ops.concatenate([h, e], axis=-1), maps[f"gate_{index}"])) * h
             for index, h in enumerate(self._run_states(words, others))
