@@ -18,6 +18,9 @@ from keras_mmfusion.zoo.fusion_model import FusionModel
 Scale = bool | Sequence[float] | None
 Metric = Callable[[np.ndarray, np.ndarray], float]
 OwnMetrics = Mapping[str, Metric] | Sequence[Metric] | Metric | None
+# The keys of `mmf.evaluate`, and the other columns of `mmf.robustness`.
+_TAKEN = (*metrics.HIGHER_IS_BETTER, "baseline_accuracy", "baseline_mae", "samples", "seen", "flagged")
+_TAKEN += ("change", "stream", "level")
 
 
 class Sentiment(NamedTuple):
@@ -95,15 +98,20 @@ class Outcome(NamedTuple):
 
 def score(model: FusionModel, split: Split, batch_size: int = 32, **options: Any) -> Outcome:
     """Runs the model on a labelled split. The options are those of `Scorer.of`."""
-    split = split.require_labels().like(model.spec)
-    model.check_split(split)
-    names = model.spec.class_names or split.spec.class_names
-    split = replace(split, spec=replace(split.spec, num_outputs=model.spec.num_outputs, class_names=names))
-    if options.get("sentiment") is None and _is_sentiment_preset(model, split):
-        options["sentiment"] = (-3, 3)
-    scorer = Scorer.of(split, **options)
+    split, scorer = scorer_for(model, split, **options)
     outputs = output_rows(split, model_outputs(model, split, batch_size))
     return Outcome(outputs, scorer(split.target_rows(), outputs, split.prior))
+
+
+def scorer_for(model: FusionModel, split: Split, **options: Any) -> tuple[Split, Scorer]:
+    """The split in the model's terms, and what scores the model's outputs for it."""
+    split = split.require_labels().like(model.spec)
+    model.check_split(split)
+    if options.get("sentiment") is None and _is_sentiment_preset(model, split):
+        options["sentiment"] = (-3, 3)
+    names = model.spec.class_names or split.spec.class_names
+    named = replace(split, spec=replace(split.spec, num_outputs=model.spec.num_outputs, class_names=names))
+    return split, Scorer.of(named, **options)
 
 
 def output_rows(split: Split, outputs: np.ndarray) -> np.ndarray:
@@ -120,8 +128,7 @@ def _named(given: OwnMetrics) -> dict[str, Metric]:
     for name, function in pairs:
         if not callable(function):
             raise ValueError(f"`metrics` takes your own functions of (targets, outputs), but got {function!r}.")
-        taken = {*named, *metrics.HIGHER_IS_BETTER, "samples", "seen", "baseline_accuracy", "baseline_mae"}
-        if not isinstance(name, str) or name in ("", "<lambda>") or name in taken or "/" in name:
+        if not isinstance(name, str) or name in {"", "<lambda>", *named, *_TAKEN} or "/" in name:
             raise ValueError(f"A metric cannot be called {name!r}. Give it a new name: metrics={{'name': function}}.")
         named[name] = function
     return named
@@ -158,8 +165,8 @@ def _sentiment(split: Split, stated: Scale, target: str | int | None) -> Sentime
         raise ValueError(f"The sentiment metrics need a regression, but the task is {spec.task}.")
     if target is None:
         target = 0 if len(names) == 1 else "sentiment"
-    column = names.index(target) if isinstance(target, str) and target in names else target
-    if not isinstance(column, int) or column not in range(len(names)):
+    column = ({str(place): place for place in range(len(names))} | {x: i for i, x in enumerate(names)}).get(str(target))
+    if column is None:
         raise ValueError(
             f"Say which of the targets {names} is the sentiment score, by its name or its place from 0: "
             "sentiment_target=... or --sentiment-target."

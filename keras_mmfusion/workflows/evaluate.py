@@ -1,17 +1,14 @@
 """A model's metrics on a split, beside the baseline's."""
 
 import os
-import warnings
 from pathlib import Path
 
-import numpy as np
-
 from keras_mmfusion import checks
-from keras_mmfusion.data import load, provenance
 from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.figures import canvas, scores
-from keras_mmfusion.inference.outputs import require_zoo_model
-from keras_mmfusion.inference.scoring import Scale, score
+from keras_mmfusion.inference.flags import flags_of, warn_of_flags
+from keras_mmfusion.inference.scoring import OwnMetrics, Scale, score
+from keras_mmfusion.inference.unseen import to_score
 from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
@@ -21,7 +18,10 @@ def evaluate(
     split: Split | str | os.PathLike[str],
     *,
     batch_size: int = 32,
+    metrics: OwnMetrics = None,
+    per_output: bool = False,
     sentiment: Scale = None,
+    sentiment_target: str | int | None = None,
     include_seen: bool = False,
     plot: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -32,44 +32,40 @@ def evaluate(
         model: A zoo model.
         split: Such as `data.test`; or a path, which is read as in training, for its test split.
         batch_size: The most samples that run at once.
+        metrics: Your own functions of `(targets, outputs)`, in a list or in a dict by name. Each returns one number.
+            For classes, the targets are indices and the outputs are probabilities.
+        per_output: Whether to add the scores of each class, label or target, under keys such as "f1/happy".
         sentiment: Whether to add the sentiment accuracies, for scores from -3 to 3; or the ends of another scale,
             such as (1, 5). By default they are added for the files and presets of MOSI and MOSEI.
+        sentiment_target: Which of several targets is that score, by name or place. The default is "sentiment".
         include_seen: Whether to score samples that the model was trained on, or whose group it was. By default
             they are left out of any split but `train`. If some are scored, `seen` is their number.
         plot: A .png, .svg or .pdf file for a confusion matrix or, for regression, a scatter plot.
         overwrite: Whether to replace that file.
+
+    Returns:
+        Numbers by name, starting with `samples`. A metric that these samples do not define is left out. If some
+            samples are unlike the training data, `flagged` is their number.
     """
-    if isinstance(split, str | os.PathLike):
-        split = load(split, like=require_zoo_model(model).spec).test
-    if not isinstance(split, Split):
-        raise ValueError(f"Give a split, such as `data.test`, not a {type(split).__name__}.")
-    if not require_zoo_model(model).include_top:
-        raise ValueError("The model was built with include_top=False, so it has no predictions to score.")
     checks.positive("batch_size", batch_size)
     if plot is not None:
         canvas.check_destination(Path(plot), overwrite)
-    model.check_split(split.require_samples().require_labels().like(model.spec))
-    seen = provenance.seen(
-        model.provenance, None if include_seen else model.training_record, split.like(model.spec, labels=False)
+    model, split, seen = to_score(model, split, include_seen)
+    outputs, found = score(
+        model,
+        split,
+        batch_size,
+        metrics=metrics,
+        per_output=per_output,
+        sentiment=sentiment,
+        sentiment_target=sentiment_target,
     )
-    if seen.any():
-        found = f"The model was trained or chosen on {seen.sum()} of these {len(split)} samples, or on their groups"
-        if seen.all() and not include_seen:
-            raise ValueError(
-                f"{found}. Give new data, or name the test samples with `split`. "
-                "To score them all the same, pass include_seen=True (--include-seen)."
-            )
-        warnings.warn(
-            f"{found}. " + ("They inflate the scores." if include_seen else "They are left out."), stacklevel=2
-        )
-        split = split if include_seen else split.select(np.flatnonzero(~seen))
-    outputs, found = score(model, split, batch_size, sentiment=sentiment)
-    results = {"samples": len(split), **found}
-    if include_seen and seen.any():
-        results["seen"] = int(seen.sum())
+    split = split.like(model.spec)
+    warn_of_flags(flags := flags_of(model, split.streams))
+    counts = {"seen": seen, "flagged": sum(map(bool, flags))}
     if plot is not None:
-        title = f"{len(split):,} samples" + (f", accuracy {results['accuracy']:.1%}" if "accuracy" in results else "")
-        draw = getattr(scores, task_of(model.spec).figure)
-        truth, predicted = task_of(model.spec).decide(split.like(model.spec).target_rows(), outputs)
-        canvas.save(draw(truth, predicted, task_of(model.spec).output_names(model.spec), title), Path(plot))
-    return results
+        task = task_of(model.spec)
+        title = f"{len(split):,} samples" + (f", accuracy {found['accuracy']:.1%}" if "accuracy" in found else "")
+        truth, predicted = task.decide(split.target_rows(), outputs)
+        canvas.save(getattr(scores, task.figure)(truth, predicted, task.output_names(model.spec), title), Path(plot))
+    return {"samples": len(split), **found, **{name: count for name, count in counts.items() if count}}

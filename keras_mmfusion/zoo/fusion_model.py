@@ -23,6 +23,7 @@ from keras_mmfusion.spec import Spec
 from keras_mmfusion.tasks import task_of
 from keras_mmfusion.zoo.encoders.stream_encoders import Encoders, Saved, StreamEncoders
 from keras_mmfusion.zoo.guarded_model import GuardedModel
+from keras_mmfusion.zoo.known_targets import known_only
 from keras_mmfusion.zoo.memory import check_fits
 from keras_mmfusion.zoo.migrations import MODEL_FORMAT, current_options
 from keras_mmfusion.zoo.strides import auto_strides
@@ -307,9 +308,9 @@ class FusionModel(GuardedModel):
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
-        if self.spec.per_step:
-            sample_weight = self._step_weights(x, y_pred, sample_weight)
-        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        real = full_mask(Stream(y_pred, self.stem.real_steps(x))) if self.spec.per_step else None
+        given = y, y_pred, sample_weight
+        loss = super().compute_loss(x, *(given if task_of(self.spec).exclusive else known_only(*given, real)), training)
         pending = vars(_pending).pop(str(id(self)), [])
         # A user's own loss may take labels of another form.
         if training and pending and self.loss == task_of(self.spec).loss:
@@ -323,14 +324,6 @@ class FusionModel(GuardedModel):
         """The loss of each stream's own head, and label smoothing."""
         smoothing = [task_of(self.spec).smoothing_loss(self.head.in_training(x)) for x in (own, scores)]
         return _OWN_LOSS * ops.mean((self.losses_of_heads(labels, own) + smoothing[0]) * present, axis=0) + smoothing[1]
-
-    def _step_weights(self, inputs: Mapping[str, Tensor], outputs: Tensor, given: Tensor | None) -> Tensor:
-        """Makes a sample's loss the mean over its real steps, however much padding its batch has."""
-        real = ops.cast(full_mask(Stream(outputs, self.stem.real_steps(inputs))), "float32")
-        weights = real / ops.maximum(ops.mean(real, axis=1, keepdims=True), 1e-9)
-        if given is None:
-            return weights
-        return weights * ops.reshape(ops.cast(given, "float32"), (ops.shape(real)[0], -1))
 
     def compute_output_spec(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> keras.KerasTensor:
         self.check_shapes(inputs)
