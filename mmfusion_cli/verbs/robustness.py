@@ -13,10 +13,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--noise", type=float, nargs="*", metavar="LEVEL", help="in standard deviations; default: 0.25 0.5 1 2")
     add("--gaps", type=float, nargs="*", metavar="SHARE", help="of each sample's steps; default: 0.1 0.25 0.5 0.75")
-    add("--noise-seed", type=int, metavar="SEED", help="the seed of the noise and the gaps; --seed is the split's")
+    add("--seed", type=int, help="of the noise and the gaps; default: 0")
     add("--plot", metavar="FILE", help="draw one metric: .png, .svg or .pdf")
     add("--metric", help="the metric to draw; default: accuracy, f1_macro or mae, by task")
-    add("-o", "--output", type=Path, metavar="FILE", help="write the table as CSV")
+    add("--output", type=Path, metavar="FILE", help="write the table as CSV")
 
 
 def run(arguments: Namespace) -> Result:
@@ -26,8 +26,7 @@ def run(arguments: Namespace) -> Result:
 
     check_free([arguments.output] if arguments.output else [], arguments.overwrite)
     model, split, options = scoring_arguments(arguments)
-    options |= given(arguments, "noise", "gaps", "metric")
-    table = mmf.robustness(model, split, seed=arguments.noise_seed or 0, **options)
+    table = mmf.robustness(model, split, **options, **given(arguments, "noise", "gaps", "seed", "metric"))
     if arguments.output:
         write_text(arguments.output, frame_csv(table).removesuffix("\n"))
     rows = [{name: x for name, x in row.items() if x == x} for row in table.to_dict("records")]
