@@ -213,7 +213,8 @@ class _Collector:
             self.targets += [targets[first:stop] for first, stop in cut.rows[TARGET].T.tolist()]
         elif self.options.labelled:
             for segment in cut.segments:
-                if (label := np.asarray(segment.label)).dtype.kind == "f" and not np.isfinite(label).all():
+                label = np.asarray(segment.label)  # one of several targets may be missing
+                if label.dtype.kind == "f" and (np.isinf(label).any() or (label.size == 1 and np.isnan(label))):
                     raise ValueError(f"The label of {_place(segment, self.count)} is missing or not finite: {label}.")
 
     def _place(self, cut: Cut, raw: RawStream | None = None) -> str:

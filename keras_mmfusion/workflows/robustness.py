@@ -100,7 +100,9 @@ def _changes(
     """Each trial's kind of change, its stream, its level, and that stream after the change."""
     # A stream has one seed for all levels, so that chance does not make its curve jagged.
     own: dict[str, dict[str, Any]] = {
-        name: {**vars(split.streams[name]), "seed": (seed, index)} for index, name in enumerate(model.reads)
+        name: {**vars(stream), "seed": (seed, index)}
+        for index, (name, stream) in enumerate(split.streams.items())
+        if name in model.reads
     }
     # Weights that never saw a mask know a missing step only as zeros.
     zeros = model.padding_is_data

@@ -28,7 +28,7 @@ def ridge(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Rid
     held_out = np.full(targets.shape, np.nan)
     # Targets that are known for the same samples are solved together.
     for pattern in filter(np.any, np.unique(known, axis=1).T):
-        rows, columns = np.flatnonzero(pattern), np.flatnonzero((known.T == pattern).all(axis=1))
+        rows, columns = np.flatnonzero(pattern), np.flatnonzero((pattern == known.T).all(axis=1))
         part = _solve(features[rows], targets[np.ix_(rows, columns)], weights[rows])
         kernel[:, columns], bias[columns] = part.kernel, part.bias
         held_out[np.ix_(rows[part.rows], columns)] = part.held_out
