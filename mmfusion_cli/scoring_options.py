@@ -35,6 +35,10 @@ def scoring_arguments(arguments: Namespace) -> tuple["FusionModel", "Split", dic
     return model, load_scoring_data(arguments, model.spec)[arguments.split], options
 
 
+def number_text(value: float) -> str:
+    return f"{value: d}" if isinstance(value, int) else f"{value: .4f}"
+
+
 def _function(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)

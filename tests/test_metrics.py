@@ -17,7 +17,7 @@ SEEDS = st.integers(0, 2**16).map(np.random.default_rng)
 
 
 def scored(task, targets, outputs, prior=None):
-    spec = Spec({"x": 1}, task, outputs.shape[1], tuple("abcd"[: outputs.shape[1]]))
+    spec = Spec({"x": 1}, task, outputs.shape[1], tuple("abcd"[: outputs.shape[1]]), aligned=True)
     return Scorer(spec, per_output=True)(targets, outputs, prior)
 
 

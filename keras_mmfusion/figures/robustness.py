@@ -19,7 +19,7 @@ def robustness_plot(table: Any, metric: str) -> Any:
         for axes, change in zip(panels, changes, strict=True):
             for name, rows in table[table["change"] == change].groupby("stream", sort=False):
                 scores = [intact[metric], *rows[metric]]
-                if change == "removed":
+                if change == "removed":  # the space keeps a name that starts with _ in the legend
                     axes.plot([streams.index(name)] * 2, scores, markevery=[1], label=f" {short(name)}", **styles[name])
                 else:
                     axes.plot([0, *rows["level"]], scores, markersize=4, **styles[name])

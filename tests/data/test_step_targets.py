@@ -30,7 +30,7 @@ def test_a_target_stays_with_its_step(masks, batch_size):
         ([normal(3, 1), normal(4, 1)], TASK, "sample 1 must hold the same targets for each of its 5 steps"),
         ([normal(3, 1), normal(5, 2)], TASK, "sample 1 must hold the same targets"),
         ([normal(4, 1), normal(5, 1)], TASK, "Sample 0 has 3 steps, but targets for 4"),
-        ([normal(3, 1), np.full((5, 1), np.nan)], TASK, "label nan of sample 1"),
+        ([normal(3, 1), np.full((5, 1), np.inf)], TASK, "label inf of sample 1"),
         (normal(2, 5, 2), {}, "pass task='sequence_regression'"),
     ],
 )
