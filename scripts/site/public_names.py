@@ -9,6 +9,7 @@ import griffe
 # Our docstrings head these sections as Keras's do.
 _HEADINGS = {"Call arguments:": "Args: Call arguments:", "Example:": "Examples:"}
 _ARGUMENTS = re.compile(r"^Args:\n((?: .*\n?)+)", re.MULTILINE)
+_ARGUMENT = re.compile(r"^(    (\w[\w, ]*):.*(?:\n {8}.*)*)", re.MULTILINE)
 
 
 class PublicNames(griffe.Extension):
@@ -82,6 +83,8 @@ def describe_as_its_model(builder: griffe.Function) -> None:
     (model,) = returned_classes(builder)
     show_options(builder, model)
     blocks = [block for cls in with_bases(model) if cls.docstring for block in _ARGUMENTS.findall(cls.docstring.value)]
-    lines = [line for block in blocks for line in block.splitlines() if "**kwargs" not in line]
-    arguments = "\n".join(["Args:", *lines]) if lines else ""
+    described: dict[str, str] = {}
+    for entry, names in _ARGUMENT.findall("\n".join(blocks)):
+        described.setdefault(names, entry)  # a class's own words win over its base's
+    arguments = "\n".join(["Args:", *described.values()]) if described else ""
     builder.docstring.value = f"{_ARGUMENTS.sub('', model.docstring.value)}\n\n{arguments}".strip()
