@@ -11,11 +11,12 @@ import keras
 
 from keras_mmfusion.children import call_in_child, can_import
 from keras_mmfusion.exporting.form import Form
-from keras_mmfusion.exporting.formats import SERVING, Format
+from keras_mmfusion.exporting.formats import SERVING, TFLITE, Format
 from keras_mmfusion.exporting.interface import Interface, interface_of
+from keras_mmfusion.exporting.micro import Micro, check_in_micro
 from keras_mmfusion.exporting.probes import TOLERANCES, Probe
 from keras_mmfusion.exporting.running import runner_of
-from keras_mmfusion.exporting.streaming import stepper_for
+from keras_mmfusion.exporting.streaming import stepper_for, window_of
 from keras_mmfusion.inference.runners import Runner, set_runner
 from keras_mmfusion.zoo.copying import copy_of
 from keras_mmfusion.zoo.fusion_model import FusionModel
@@ -25,12 +26,13 @@ _MESSAGE_LIMIT = 1500
 
 @dataclass(frozen=True)
 class Job:
-    """`score`, if any, gives a model's metrics on the user's data. `artifact` is a scratch path."""
+    """`artifact` is a scratch path. `samples` calibrate integers, and `score` gives metrics on the user's data."""
 
     format: Format
     artifact: Path
     form: Form
     probes: list[Probe]
+    samples: Probe | None
     score: Callable[[FusionModel], dict[str, float]] | None
 
 
@@ -38,6 +40,7 @@ class Outcome(NamedTuple):
     description: dict[str, Any]
     difference: float
     float32_bytes: int
+    micro: Micro
     metrics: dict[str, float] | None
 
 
@@ -71,30 +74,36 @@ def _convert(model: FusionModel, job: Job) -> Outcome:
     form = job.form
     # A step of every stream at a time is what aligned means.
     traced = copy_of(model, spec=replace(model.spec, aligned=True).to_config()) if form.streaming else model
-    state_size = stepper_for(traced).state_size if form.streaming else None
+    state_size = stepper_for(traced, form.streaming).state_size if form.streaming else None
     interface = interface_of(model, state_size, form, job.format is SERVING and not (form.streaming or form.steps))
-    implementation = job.format.implementation()
-    with _naming_errors(f"{type(model).__name__} could not be converted to {job.format.name}"):
+    interface = replace(interface, state_window=window_of(model) if form.streaming is True else None)
+    implementation, failure = job.format.implementation(), f"{type(model).__name__} could not be"
+    with _naming_errors(f"{failure} converted to {job.format.name}"):
         implementation.write(traced, interface, job.artifact)
     float32_bytes = size_of(job.artifact)
     # The float32 file is always checked, so that a fault cannot hide in the looser check.
-    run, difference = _verify(job, interface, None)
+    run, difference = _verify(job, interface, job.probes, None)
+    # Integers are fitted to the data's ranges, which random values would leave.
+    probes = [job.samples] if job.samples else job.probes
     if form.quantize:
-        implementation.quantize(interface, job.artifact, form.quantize)
-        run, difference = _verify(job, interface, form.quantize)
+        with _naming_errors(f"{failure} quantised"):
+            implementation.quantize(interface, job.artifact, job.samples)
+        run, difference = _verify(job, interface, probes, form.quantize)
+    is_small = job.format is TFLITE and form.steps
+    micro = check_in_micro(job.artifact, interface, probes, TOLERANCES[form.quantize]) if is_small else Micro()
     set_runner(model, run)
-    return Outcome(interface.description, difference, float32_bytes, job.score(model) if job.score else None)
+    return Outcome(interface.description, difference, float32_bytes, micro, job.score(model) if job.score else None)
 
 
 def size_of(path: Path) -> int:
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
 
 
-def _verify(job: Job, interface: Interface, quantize: str | None) -> tuple[Runner, float]:
+def _verify(job: Job, interface: Interface, probes: list[Probe], quantize: str | None) -> tuple[Runner, float]:
     subject = f"The {quantize or 'float32'} {job.format.name} model"
     with _naming_errors(f"{subject} does not run"):
         run = runner_of(job.format.implementation().load(job.artifact), interface)
-        differences = {probe.title: probe.difference(run(probe.inputs)) for probe in job.probes}
+        differences = {probe.title: probe.difference(run(probe.inputs)) for probe in probes}
     title, worst = max(differences.items(), key=lambda item: item[1])
     if worst > TOLERANCES[quantize]:
         raise ValueError(

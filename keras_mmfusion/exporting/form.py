@@ -11,7 +11,7 @@ from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.features.log_mel import LogMel
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
-QUANTIZATIONS = ("float16", "int8")
+QUANTIZATIONS = ("float16", "int8", "full_int8")
 Static = bool | int | Mapping[str, int]
 
 
@@ -24,7 +24,7 @@ class Form:
         waveforms: The streams that are given as sound, and become log-mel features inside.
     """
 
-    streaming: bool = False
+    streaming: bool | str = False
     steps: dict[str, int] | None = None
     masks: bool = True
     waveforms: tuple[str, ...] = ()
@@ -37,12 +37,12 @@ def choose_form(
     static: Static | None,
     masks: bool | None,
     quantize: str | None,
-    streaming: bool,
+    streaming: bool | str,
     waveform: bool,
 ) -> Form:
     """Takes the options of `export`, and the splits of its `data` that the artifact will have to run on."""
     form = Form(
-        streaming=checks.flag("streaming", streaming),
+        streaming=streaming if isinstance(streaming, str) else checks.flag("streaming", streaming),
         waveforms=_waveforms(model) if checks.flag("waveform", waveform) else (),
         quantize=None if quantize is None else checks.one_of("quantize", quantize, QUANTIZATIONS),
     )

@@ -31,7 +31,7 @@ class Input(NamedTuple):
 
 @dataclass(frozen=True)
 class Interface:
-    """`state` and `next_state` name a streaming artifact's extra input and output."""
+    """`state` and `next_state` name a streaming artifact's extra input and output, which hold `state_window` steps."""
 
     inputs: dict[str, Input]
     output: str
@@ -41,6 +41,7 @@ class Interface:
     per_step: bool
     form: Form
     about: dict[str, Any]
+    state_window: int | None = None
 
     @property
     def outputs(self) -> list[str]:
@@ -49,8 +50,8 @@ class Interface:
     @property
     def description(self) -> dict[str, Any]:
         inputs = {name: {"shape": list(shape), "dtype": dtype} for name, (shape, dtype) in self.inputs.items()}
-        state = {"input": self.state, "output": self.next_state, "size": self.state_size} if self.state_size else None
-        return {**self.about, "inputs": inputs, "output": self.output, "state": state}
+        state = {"input": self.state, "output": self.next_state, "size": self.state_size, "window": self.state_window}
+        return {**self.about, "inputs": inputs, "output": self.output, "state": state if self.state_size else None}
 
     def to_json(self) -> str:
         return json.dumps(self.description, indent=2) + "\n"

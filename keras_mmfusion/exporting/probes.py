@@ -1,17 +1,20 @@
 """The inputs on which an artifact is checked, and what Keras says to them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_mmfusion.data.buckets import assemble
+from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.exporting.form import Form, log_mel_of
 from keras_mmfusion.exporting.interface import Arrays, takes_ids
 from keras_mmfusion.exporting.streaming import window_of
 from keras_mmfusion.exporting.waveform import log_mel_arrays
+from keras_mmfusion.inference.outputs import read_streams
 from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.tasks import task_of
@@ -19,25 +22,29 @@ from keras_mmfusion.zoo.fusion_model import FusionModel
 
 TOLERANCES = {None: 1e-4, "float16": 2e-2, "int8": 2e-1, "full_int8": 5e-2}
 _ROWS_AT_ONCE = 32
+# Calibration takes up to this many samples, and fewer if they would hold more than this many numbers.
+_MOST_SAMPLES, _MOST_NUMBERS = 384, 2**25
 # So that a waveform does not end where a window does.
 _SHORT_OF_A_HOP = 57
 
 
 @dataclass(frozen=True)
 class Probe:
-    """`unit` is what a difference in each output is measured in."""
+    """`unit` is what a difference in each output is measured in. With `on_average`, it is the mean over samples."""
 
     title: str
     inputs: Arrays
     expected: np.ndarray
     unit: np.ndarray
+    on_average: bool = False
 
     def difference(self, actual: np.ndarray) -> float:
         if actual.shape != self.expected.shape or not np.isfinite(actual).all():
             return float("inf")
         # A target far from zero is rounded more coarsely than the network that predicts it.
         rounding = 2 * np.spacing(np.abs(self.expected))
-        return float((np.maximum(np.abs(actual - self.expected) - rounding, 0) / self.unit).max())
+        distances = np.maximum(np.abs(actual - self.expected) - rounding, 0) / self.unit
+        return float(distances.max(axis=-1).mean() if self.on_average else distances.max())
 
 
 def make_probes(model: FusionModel, form: Form) -> list[Probe]:
@@ -66,10 +73,23 @@ def make_probes(model: FusionModel, form: Form) -> list[Probe]:
             values, steps = ragged[name], ragged[name].shape[1]
             values[ragged[mask_key(name)] == 0] = np.nan
             values[0, 1 % steps, 0], values[1, -1, -1], values[1, 0] = np.nan, np.inf, -np.inf
-    return [probe_of(model, form, title, batch) for title, batch in batches.items()]
+    return [_probe(model, form, title, batch) for title, batch in batches.items()]
 
 
-def probe_of(model: FusionModel, form: Form, title: str, batch: Arrays) -> Probe:
+def sampled_probe(model: FusionModel, form: Form, splits: Sequence[Split]) -> Probe:
+    """Some samples of each split, at the window of a static artifact."""
+    steps = np.array([(form.steps or {})[name] for name in model.spec.streams])
+    count = int(np.clip(_MOST_NUMBERS // (steps @ list(model.spec.streams.values())), 8, _MOST_SAMPLES)) // len(splits)
+    parts = []
+    for split in splits:
+        streams, _ = read_streams(model, split)
+        rows = np.sort(np.random.default_rng(0).permutation(len(split))[:count])
+        parts.append(assemble({name: streams[name] for name in model.spec.streams}, rows, steps))
+    batch = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    return replace(_probe(model, form, "the samples of `data`, on average", batch), on_average=True)
+
+
+def _probe(model: FusionModel, form: Form, title: str, batch: Arrays) -> Probe:
     features = dict(batch)
     for name in form.waveforms:
         features |= log_mel_arrays(log_mel_of(model, name), name, batch)
@@ -87,7 +107,7 @@ def _length(model: FusionModel, form: Form, name: str, wanted: int) -> int:
         return form.steps[name]
     if name in form.waveforms:
         return log_mel_of(model, name).samples_for(wanted) - _SHORT_OF_A_HOP
-    if form.streaming and not model.plain:
+    if form.streaming is True:
         wanted = min(wanted, window_of(model))  # past its window, a streaming artifact forgets the oldest steps
     parts = model.front.parts if model.front else {}
     limits = [part.signature.limit for other, part in parts.items() if other == name or model.spec.aligned]

@@ -4,56 +4,37 @@ The converter's own quantisation does not fit these models. Its float16 rounds e
 attention mask's -1e30 included, and its int8 skips a kernel on the left of a matmul, as all the transformers' are.
 """
 
-import copy
-
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
+
+from keras_mmfusion.exporting.tflite_editor import Editor, quantization
 
 # A smaller kernel would save less than its extra operation takes.
-_MIN_SIZE = 256
+MIN_KERNEL_SIZE = 256
 # The version of DEQUANTIZE that reads each type.
 _VERSIONS = {"float16": 3, "int8": 5}
 
 
-def add_buffer(model: schema.ModelT, data: np.ndarray) -> int:
-    buffer = schema.BufferT()
-    buffer.data = np.frombuffer(data.tobytes(), "uint8")
-    model.buffers.append(buffer)
-    return len(model.buffers) - 1
-
-
-def quantize_weights(model: schema.ModelT, dtype: str) -> None:
-    code = schema.OperatorCodeT()
-    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.DEQUANTIZE
-    code.version = _VERSIONS[dtype]
-    model.operatorCodes.append(code)
-    replaced = set()
-    for graph in model.subgraphs:
-        for index, tensor in enumerate(list(graph.tensors)):
-            kernel = _kernel(model, tensor)
-            if kernel is None or (narrow := _narrowed(model, tensor, kernel, dtype)) is None:
+def quantize_weights(content: bytes, dtype: str, exact: np.ndarray) -> bytes:
+    """A constant that consists of `exact` values is left as it is."""
+    editor = Editor(content)
+    for editor.graph in editor.model.subgraphs:  # noqa: B020
+        for tensor in range(len(editor.graph.tensors)):
+            kernel = editor.values(tensor) if editor.dtype(tensor) == "float32" else None
+            if not _is_kernel(kernel) or np.isin(kernel, exact).all():
                 continue
-            replaced.add(tensor.buffer)
-            tensor.buffer = 0
-            widen = schema.OperatorT()
-            widen.opcodeIndex, widen.inputs, widen.outputs = len(model.operatorCodes) - 1, [len(graph.tensors)], [index]
-            graph.tensors.append(narrow)
-            graph.operators.insert(0, widen)
-    for index in replaced - {tensor.buffer for graph in model.subgraphs for tensor in graph.tensors}:
-        model.buffers[index].data = None
+            if (narrow := _narrowed(editor, kernel, dtype)) is not None:
+                editor.graph.tensors[tensor].buffer = 0
+                widen = editor.operator("DEQUANTIZE", [narrow], tensor, version=_VERSIONS[dtype])
+                editor.graph.operators.insert(0, widen)
+    return editor.to_bytes()
 
 
-def _kernel(model: schema.ModelT, tensor: schema.TensorT) -> np.ndarray | None:
-    """The values of a constant matrix, or of a stack of them. Biases and statistics are vectors."""
-    data, shape = model.buffers[tensor.buffer].data, () if tensor.shape is None else tuple(tensor.shape)
-    if tensor.type != schema.TensorType.FLOAT32 or data is None or len(data) < 4 * _MIN_SIZE:
-        return None
-    return np.frombuffer(data, "float32").reshape(shape) if len(shape) > 1 and min(shape[-2:]) > 1 else None
+def _is_kernel(values: np.ndarray | None) -> bool:
+    """A matrix, or a stack of them. Biases and statistics are vectors."""
+    return values is not None and values.size >= MIN_KERNEL_SIZE and values.ndim > 1 and min(values.shape[-2:]) > 1
 
 
-def _narrowed(model: schema.ModelT, tensor: schema.TensorT, kernel: np.ndarray, dtype: str) -> schema.TensorT | None:
-    narrow = copy.copy(tensor)
-    narrow.name = tensor.name + b"/" + dtype.encode()
+def _narrowed(editor: Editor, kernel: np.ndarray, dtype: str) -> int | None:
     axis = kernel.ndim - 2
     largest = np.abs(kernel).max(axis=tuple(other for other in range(kernel.ndim) if other != axis), keepdims=True)
     if dtype == "float16":
@@ -61,11 +42,6 @@ def _narrowed(model: schema.ModelT, tensor: schema.TensorT, kernel: np.ndarray, 
         limits = np.finfo("float16")
         if ((largest > limits.max) | ((largest > 0) & (largest < limits.smallest_normal))).any():
             return None
-        narrow.type, narrow.buffer = schema.TensorType.FLOAT16, add_buffer(model, kernel.astype("float16"))
-        return narrow
+        return editor.add_constant(kernel.astype("float16"))
     scale = np.maximum(largest / 127, np.finfo("float32").smallest_normal)
-    narrow.type, narrow.buffer = schema.TensorType.INT8, add_buffer(model, np.round(kernel / scale).astype("int8"))
-    narrow.quantization = schema.QuantizationParametersT()
-    narrow.quantization.scale, narrow.quantization.zeroPoint = scale.ravel(), np.zeros(scale.size, "int64")
-    narrow.quantization.quantizedDimension = axis
-    return narrow
+    return editor.add_constant(np.round(kernel / scale).astype("int8"), quantization(scale, axis=axis))

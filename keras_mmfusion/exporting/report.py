@@ -14,8 +14,11 @@ class ExportReport:
         format: "TF Serving", "TFLite" or "ONNX".
         size_bytes, float32_bytes: The artifact's size, and its size before any quantisation.
         difference, tolerance: The largest difference from Keras in the check, and the most that was allowed.
-        description: The inputs, outputs, streams and class names, as the artifact carries them.
+            For "full_int8", the mean difference over the samples that calibrated it.
+        description: The inputs, outputs, window, rates, columns, units and class names, as the artifact carries them.
         metrics: Given data, the metrics of "keras" and of the "exported" model, and their "change".
+        arena_bytes: For a static TFLite file, the working memory with which it passed the check in TFLite Micro.
+        micro_fault: Otherwise, why it did not. Both are None for other artifacts.
     """
 
     path: Path
@@ -26,6 +29,8 @@ class ExportReport:
     tolerance: float
     description: dict[str, Any]
     metrics: dict[str, dict[str, float]] | None
+    arena_bytes: int | None
+    micro_fault: str | None
 
 
 def metrics_change(before: dict[str, float], after: dict[str, float]) -> dict[str, dict[str, float]]:

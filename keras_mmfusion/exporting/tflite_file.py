@@ -5,63 +5,63 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import flatbuffers
 import numpy as np
 import tensorflow as tf
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
-from ai_edge_litert.tools import flatbuffer_utils
 
+from keras_mmfusion.exporting.integers import to_integers
 from keras_mmfusion.exporting.interface import METADATA_KEY, Call, Interface
-from keras_mmfusion.exporting.quantizing import add_buffer, quantize_weights
+from keras_mmfusion.exporting.micro_operations import for_micro, real_first_by_counting
+from keras_mmfusion.exporting.probes import Probe
+from keras_mmfusion.exporting.quantizing import quantize_weights
+from keras_mmfusion.exporting.running import runner_of, windows_of
 from keras_mmfusion.exporting.saved_model import SIGNATURE, write_graph
+from keras_mmfusion.exporting.tflite_editor import Editor
 from keras_mmfusion.exporting.tracing import trace
+from keras_mmfusion.exporting.waveform import fourier_factors
 from keras_mmfusion.ops.loops import State, Step, python_loop
-from keras_mmfusion.ops.masks import Tensor
+from keras_mmfusion.ops.masks import Tensor, ordering_with
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 _CHUNK = 128
 _MOST_UNROLLED = 256
+# The mean difference from Keras above which some of a "full_int8" file goes back to float32.
+_AIM = 0.02
 
 
 def write(model: FusionModel, interface: Interface, path: Path) -> None:
-    graph = trace(model, interface, _fixed_loop if interface.form.steps else _loop)
+    static = bool(interface.form.steps)
+    with ordering_with(real_first_by_counting if static else None):
+        graph = trace(model, interface, _fixed_loop if static else _loop)
     # The converter needs names that are identifiers. The file does not, so it gets the real ones afterwards.
     aliases = {f"input_{index}": name for index, name in enumerate(graph.inputs)}
     with tempfile.TemporaryDirectory() as folder:
         write_graph(replace(graph, inputs=dict(zip(aliases, graph.inputs.values(), strict=True))), Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-        converted = flatbuffer_utils.read_model_from_bytearray(converter.convert())
-    tensors = converted.subgraphs[0].tensors
-    for entry in converted.signatureDefs[0].inputs:
-        entry.name = tensors[entry.tensorIndex].name = aliases[entry.name.decode()].encode()
-    _save(converted, interface, path)
+        editor = Editor(converter.convert())
+    entries = {entry.name.decode(): entry for entry in editor.model.signatureDefs[0].inputs}
+    for alias, name in aliases.items():
+        entries[alias].name = editor.graph.tensors[entries[alias].tensorIndex].name = name.encode()
+    editor.graph.inputs = [entries[alias].tensorIndex for alias in aliases]  # TFLite Micro knows them only by place
+    if static:
+        for_micro(editor)
+    editor.set_metadata(METADATA_KEY, interface.to_json())
+    path.write_bytes(editor.to_bytes())
 
 
-def quantize(interface: Interface, path: Path, dtype: str) -> None:
-    """Rewrites a float32 file."""
-    converted = flatbuffer_utils.read_model_from_bytearray(path.read_bytes())
-    quantize_weights(converted, dtype)
-    _save(converted, interface, path)
+def quantize(interface: Interface, path: Path, samples: Probe | None) -> None:
+    """Rewrites a float32 file: to compute in integers if there are `samples` to calibrate on."""
+    if samples is None:
+        # A rounded Fourier transform would spill loud frequencies into quiet ones.
+        exact = np.concatenate([factor.ravel() for factor in fourier_factors()] if interface.form.waveforms else [[]])
+        path.write_bytes(quantize_weights(path.read_bytes(), str(interface.form.quantize), exact))
+        return
 
+    def error_of(content: bytes) -> float:
+        return samples.difference(runner_of(_call(content), interface)(samples.inputs))
 
-def _save(converted: schema.ModelT, interface: Interface, path: Path) -> None:
-    entry = schema.MetadataT()
-    entry.name = METADATA_KEY.encode()
-    entry.buffer = add_buffer(converted, np.frombuffer(interface.to_json().encode(), "uint8"))
-    converted.metadata = [*(other for other in converted.metadata or [] if other.name != entry.name), entry]
-    builder = _AligningBuilder()
-    builder.Finish(converted.Pack(builder), file_identifier=b"TFL3")
-    path.write_bytes(builder.Output())
-
-
-class _AligningBuilder(flatbuffers.Builder):
-    """The schema asks for buffers at multiples of 16 bytes, which the Python builder ignores."""
-
-    def CreateNumpyVector(self, x: np.ndarray) -> int:
-        self.Prep(16, x.nbytes)
-        return super().CreateNumpyVector(x)
+    path.write_bytes(to_integers(path.read_bytes(), windows_of(interface, samples.inputs), error_of, _AIM))
 
 
 def _fixed_loop(step: Step, state: State, inputs: Sequence[Tensor], history: bool) -> tuple[State, Tensor]:
@@ -105,5 +105,9 @@ def _while(
 
 
 def load(path: Path) -> Call:
-    run = Interpreter(model_content=path.read_bytes()).get_signature_runner(SIGNATURE)
+    return _call(path.read_bytes())
+
+
+def _call(content: bytes) -> Call:
+    run = Interpreter(model_content=content).get_signature_runner(SIGNATURE)
     return lambda inputs: run(**inputs)

@@ -26,7 +26,7 @@ class Graph:
 
 
 def trace(model: FusionModel, interface: Interface, loop: Loop | None = None) -> Graph:
-    stepper = stepper_for(model) if interface.state_size else None
+    stepper = stepper_for(model, interface.form.streaming) if interface.state_size else None
     weights = [(variable, variable.numpy()) for variable in model.weights]
 
     def function(*tensors: Tensor) -> list[Tensor]:

@@ -1,6 +1,8 @@
 """Streams with masks, and the operations that make padding irrelevant."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,6 +11,8 @@ from keras import ops
 from keras_mmfusion.checks import check_mask
 
 Tensor = Any
+
+_ordering: ContextVar[Callable[[Tensor], Tensor] | None] = ContextVar("ordering", default=None)
 
 
 class Stream(NamedTuple):
@@ -59,9 +63,21 @@ def gather_steps(values: Tensor, indices: Tensor) -> Tensor:
 
 def real_first(mask: Tensor) -> Tensor:
     """The order of steps that puts the real ones in front, as they came."""
+    if chosen := _ordering.get():
+        return chosen(mask)
     steps = ops.shape(mask)[1]
     # Distinct keys, because not every backend's sort is stable.
     return ops.argsort(step_numbers(steps) + steps * ops.cast(~mask, "int32"), axis=1)
+
+
+@contextmanager
+def ordering_with(function: Callable[[Tensor], Tensor] | None) -> Iterator[None]:
+    """Makes `real_first` call an equal function, for a runtime that cannot sort."""
+    token = _ordering.set(function)
+    try:
+        yield
+    finally:
+        _ordering.reset(token)
 
 
 def reorder(stream: Stream, order: Tensor) -> Stream:

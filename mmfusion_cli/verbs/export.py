@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the type of a .tflite file's kernels; full_int8 also computes in integers, and needs --data",
     )
     add("--streaming", action="store_true", help="one step of a recurrent model, with a state")
+    add("--cumulative", action="store_const", const="cumulative", dest="streaming", help="stream with no window")
     add("--waveform", action="store_true", help="take 16 kHz sound in place of log-mel features")
     add("--overwrite", action="store_true", help="replace the file if it exists")
     add("--data", help="score the model and the artifact on this data, as 'evaluate' does")
@@ -43,12 +44,17 @@ def run(arguments: Namespace) -> Result:
     size = f"{report.size_bytes / 1000:,.0f} kB"
     if arguments.quantize:
         size += f" as {arguments.quantize}, from {report.float32_bytes / 1000:,.0f} kB"
+    amount = ("{:.1e} on average" if arguments.quantize == "full_int8" else "at most {:.1e}").format(report.difference)
     lines = [
         f"Wrote {report.path} ({report.format}, {size}).",
-        f"It differs from Keras by at most {report.difference:.1e}, where {report.tolerance:g} is allowed.",
+        f"It differs from Keras by {amount}, where {report.tolerance:g} is allowed.",
     ]
     for name, entry in report.description["inputs"].items():
         lines.append(f"  {name}: {entry['dtype']} [{', '.join(map(str, entry['shape']))}]")
+    if report.arena_bytes:
+        lines.append(f"It passed in TFLite Micro too, with an arena of {report.arena_bytes:,} bytes.")
+    if report.micro_fault:
+        lines.append(f"It has not passed in TFLite Micro. {report.micro_fault}")
     if lengths := report.description.get("length_inputs"):
         lines.append("If the server batches requests, use the signature 'lengths'. In place of the masks it takes:")
         lines += [f"  {name}: int32 [batch]" for name in lengths.values()]
