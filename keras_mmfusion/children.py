@@ -32,7 +32,7 @@ _PR_SET_PDEATHSIG = 1
 def can_import(definition: Any) -> bool:
     """Whether a child could find this class or function: not if it is defined in a script or a notebook."""
     module = definition.__module__
-    return module != "__main__" and module in sys.modules and "<locals>" not in definition.__qualname__
+    return module != "__main__" and module in sys.modules and "<" not in getattr(definition, "__qualname__", "<")
 
 
 def call_in_child(function: Callable[[], Any], models: Iterable[str] = (), **environment: str) -> Any:
@@ -54,6 +54,21 @@ class Child:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
         self.process: Any = subprocess.Popen([sys.executable, "-P", "-c", _START], env=environment, **pipes)
+
+    @classmethod
+    def with_share(cls, index: int, count: int) -> "Child":
+        """One of `count` children that divide this process's cores and GPUs between them."""
+        if count == 1:
+            return cls()
+        can_pin = hasattr(os, "sched_getaffinity")
+        cores = sorted(os.sched_getaffinity(0)) if can_pin else list(range(os.cpu_count() or 1))
+        cores, gpus = cores[index % len(cores) :: count], _gpus()
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(len(cores)))
+        gpu = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)], "TF_FORCE_GPU_ALLOW_GROWTH": "true"} if gpus else {}
+        child = cls(**{name: os.environ.get(name, value) for name, value in threads.items()}, **gpu)
+        if can_pin:  # XLA makes a thread for each core that it may use, and has no setting for that
+            os.sched_setaffinity(child.process.pid, cores)
+        return child
 
     def __enter__(self) -> "Child":
         return self
@@ -84,6 +99,19 @@ class Child:
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+
+def _gpus() -> list[str]:
+    """Those that the backend sees, as CUDA_VISIBLE_DEVICES names them."""
+    library = sys.modules[backend := keras.backend.backend()]
+    if backend == "torch":
+        numbers = list(range(library.cuda.device_count()))
+    elif backend == "jax":
+        numbers = [device.local_hardware_id for device in library.local_devices() if device.platform == "gpu"]
+    else:
+        numbers = [int(device.name.rpartition(":")[2]) for device in library.config.get_visible_devices("GPU")]
+    stated = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [stated.split(",")[number] if stated else str(number) for number in numbers]
 
 
 class _Pickler(pickle.Pickler):

@@ -6,6 +6,7 @@ from typing import Any
 
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.layers.base import constructor_arguments
+from keras_mmfusion.training.auto import AUTO
 from keras_mmfusion.training.recipe import RECIPE_OPTIONS, build_for_training
 from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.fusion_model import FusionModel
@@ -25,8 +26,10 @@ def model_names(names: str | Sequence[str]) -> list[str]:
     return names
 
 
-def arguments_of(name: str, data: Dataset) -> list[str]:
+def arguments_of(name: Any, data: Dataset) -> list[str]:
     """The options of a model's builder and class, without those that `train` takes for every model."""
+    if name == AUTO:
+        return ["seconds"]
     entry = lookup(name)
     try:
         cls = entry.model_class(data)
@@ -61,3 +64,13 @@ def try_build(name: str, data: Dataset, options: Mapping[str, Any]) -> FusionMod
         except ValueError:
             raise RefusalError(str(error)) from error
         raise
+
+
+def check_candidate(model: Any, datasets: Sequence[Dataset], options: Mapping[str, Any]) -> None:
+    """Raises now what would otherwise be found after hours of other runs."""
+    if model != AUTO:
+        try_build(model, datasets[0], options)
+
+
+def name_for(model: Any) -> str:
+    return model

@@ -1,33 +1,68 @@
 """The runs of a comparison: who takes part, with which options and seeds, and in which folders."""
 
+import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import keras
-
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
-from keras_mmfusion.training.run_folder import RunFolder, check_claim, write_json
-from keras_mmfusion.tuning.candidates import RefusalError, arguments_of, share_out, try_build
-from keras_mmfusion.tuning.comparison import Contestant
-from keras_mmfusion.tuning.trials import Runner
+from keras_mmfusion.training.run_folder import RunFolder
+from keras_mmfusion.tuning.candidates import RefusalError, arguments_of, check_candidate, name_for, share_out
+from keras_mmfusion.tuning.experiment import Experiment, Result, failure
 
-BASELINE = "single_stream"
-TABLE, PLOT = "comparison.txt", "comparison.png"
+SINGLE_STREAM = "single_stream"
 
 
-def line_up(names: Sequence[str], baselines: bool, data: Dataset, options: Mapping[str, Any]) -> list[Contestant]:
+@dataclass
+class Contestant:
+    """A row of a comparison. `model` is a name, and `stream` is given if it reads that one alone.
+
+    Attributes:
+        runs: For each seed, a dict of `seed`, the metrics of `valid` and `test`, `parameters`, `epochs`, `seconds`.
+        error: Why it could not be trained, or None.
+        source: What `train` is given.
+        folder: The name of its runs' folder.
+        results: What each of `runs` sums up.
+    """
+
+    label: str
+    model: str
+    stream: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    runs: list[dict[str, Any]] = field(default_factory=list)
+    error: str | None = None
+    source: Any = None
+    folder: str = ""
+    results: list[Result] = field(default_factory=list)
+
+
+def line_up(models: Any, baselines: bool, datasets: Sequence[Dataset], options: Mapping[str, Any]) -> list[Contestant]:
     """Everything is built before anything is trained, so that a mistaken option does not wait for hours."""
-    contestants = [Contestant(name, name) for name in names if name != BASELINE]
-    contestants += [Contestant(f"{stream} alone", BASELINE, stream) for stream in data.spec.streams if baselines]
-    shares = share_out({each.model: arguments_of(each.model, data) for each in contestants}, options)
+    if not models:
+        raise ValueError("Name at least one model of `zoo.list_models()`.")
+    data, contestants = datasets[0], _entered(models)
+    for number, stream in enumerate(data.spec.streams if baselines else ()):
+        # A stream's name may hold anything, so its number keeps the folders apart.
+        folder = f"{SINGLE_STREAM}-{number}-{re.sub(r'[^A-Za-z0-9_]', '', stream)[:40]}"
+        contestants.append(Contestant(f"{stream} alone", SINGLE_STREAM, stream, source=SINGLE_STREAM, folder=folder))
+    labels = [each.label for each in contestants]
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise ValueError(f"Two rows are called {twice[0]!r}. Name them in a dict: {{'label': model, ...}}.")
+    arguments: dict[str, list[str]] = {}
     for each in contestants:
-        each.options = shares[each.model] if each.stream is None else _alone(each.stream, shares[each.model])
+        arguments.setdefault(each.model, []).extend(arguments_of(each.source, data))
+    shares = share_out(arguments, options)
+    for each in contestants:
+        each.options = shares[each.model] | each.options
+        if each.model == SINGLE_STREAM:
+            each.stream = each.stream or each.options.get("stream") or next(iter(data.spec.streams))
+            each.options = _alone(each.stream, each.options)
         try:
-            try_build(each.model, data, each.options)
+            check_candidate(each.source, datasets, each.options)
         except RefusalError as refusal:
             each.error = str(refusal)
     if all(each.error for each in contestants):
@@ -35,34 +70,62 @@ def line_up(names: Sequence[str], baselines: bool, data: Dataset, options: Mappi
     return contestants
 
 
-def claim(folder: Path, data: Dataset) -> Path:
-    record = {"settings": {"backend": keras.backend.backend()}, "data_hash": data.fingerprint()}
-    if not check_claim(folder / "comparison.json", record, [folder / TABLE, folder / PLOT], "comparison"):
-        write_json(folder / "comparison.json", record)
-    return folder
+def _entered(models: Any) -> list[Contestant]:
+    """In a list, "single_stream" stands for one on each stream, which `line_up` adds."""
+    if isinstance(models, Mapping):
+        return [_contestant(entry, str(label)) for label, entry in models.items()]
+    entries = [each for number, each in enumerate(models) if each != SINGLE_STREAM and each not in models[:number]]
+    return list(map(_contestant, entries))
+
+
+def _contestant(entry: Any, label: str | None = None) -> Contestant:
+    parts = entry if isinstance(entry, tuple | list) else (entry, {})
+    if len(parts) != 2 or not isinstance(parts[1], Mapping):
+        raise ValueError(f"A variant is a model, or a pair of a model and a dict of its options, but got {entry!r}.")
+    if taken := sorted({"seed", "directory", "verbose"} & set(parts[1])):
+        raise ValueError(f"A variant cannot have its own {taken}.")
+    name = name_for(parts[0])
+    label = name if label is None else label
+    folder = re.sub(r"[^a-z0-9_]+", "-", label.lower()).strip("-")[:40]
+    if folder != label:
+        folder = f"{folder or 'variant'}-{hashlib.sha256(ascii(label).encode()).hexdigest()[:6]}"
+    return Contestant(label, name, options=dict(parts[1]), source=parts[0], folder=folder)
 
 
 def train_all(
-    contestants: list[Contestant], seeds: list[int], run: Runner, data: Dataset, metric: str, folder: Path | None
-) -> Iterator[str]:
-    """Adds each run to its contestant, or its error, and yields what to tell the user."""
-    if folder:
-        able = (each for each in contestants if not each.error)
-        runs = [RunFolder(_place(folder, each, data, seed)) for each in able for seed in seeds]
-        if len({run.finished_by_earlier_release() for run in runs}) > 1:
-            raise FileExistsError(
-                f"'{folder}' holds runs of an earlier release, whose defaults were different, so it takes no new "
-                "ones. Name only the models and seeds that it has, or choose another directory."
-            )
-    for seed in seeds:  # the outer loop, so that the first minutes already tell something of every model
-        for each in [each for each in contestants if not each.error]:
-            place = folder and _place(folder, each, data, seed)
-            result = run(each.model, data, seed=seed, directory=place, **each.options)
-            if "error" in result:
-                each.error = f"Seed {seed} failed. {result['error']}"
-            else:
-                each.runs.append({"seed": seed, **result})
-            yield f"{each.label}, seed {seed}: " + (each.error or f"validation {metric} {result['valid'][metric]:.4f}")
+    contestants: list[Contestant],
+    seeds: list[int],
+    experiment: Experiment,
+    metric: str,
+    folder: Path | None,
+    say: Callable[[str], None],
+) -> None:
+    """Adds its runs to each contestant, or its error."""
+    able = [each for each in contestants if not each.error]
+    places = [{seed: folder and folder / each.folder / f"seed-{seed}" for seed in seeds} for each in able]
+    if len({RunFolder(run).finished_by_earlier_release() for own in places for run in own.values() if run}) > 1:
+        raise FileExistsError(
+            f"'{folder}' holds runs of an earlier release, whose defaults were different, so it takes no new "
+            "ones. Name only the models and seeds that it has, or choose another directory."
+        )
+    for each, own in zip(able, places, strict=True):
+        _train(each, own, experiment, metric, say)
+
+
+def _train(
+    each: Contestant, places: dict[int, Path | None], experiment: Experiment, metric: str, say: Callable[[str], None]
+) -> None:
+    def tell(message: str) -> None:
+        say(f"{each.label}, seed {list(places)[len(each.runs)]}: {message}")
+
+    try:
+        for result in experiment.results(each.source, each.options, places, tell):
+            tell(f"validation {metric} {result.valid.get(metric, float('nan')):.4f}")
+            each.results.append(result)
+            each.runs.append({"seed": result.seed, **result.summary()})
+    except Exception as error:
+        each.error = f"Seed {list(places)[len(each.runs)]} failed. {failure(error)}"
+        tell(each.error)
 
 
 def seed_list(seeds: Any) -> list[int]:
@@ -75,19 +138,10 @@ def seed_list(seeds: Any) -> list[int]:
 
 
 def _alone(stream: str, options: dict[str, Any]) -> dict[str, Any]:
-    """A baseline's options. It has no use for the other streams' encoders."""
+    """A single stream's options. It has no use for the other streams' encoders."""
     encoders = options.get("encoders")
     if isinstance(encoders, Mapping):
         options = {**options, "encoders": {name: encoders[name] for name in encoders if name == stream}}
         if stream not in encoders:
             options.pop("encoder_learning_rate", None)
     return {**options, "stream": stream}
-
-
-def _place(folder: Path, contestant: Contestant, data: Dataset, seed: int) -> Path:
-    if contestant.stream is None:
-        return folder / contestant.model / f"seed-{seed}"
-    # A stream's name may hold anything, so its number keeps the folders apart.
-    number = list(data.spec.streams).index(contestant.stream)
-    name = re.sub(r"[^A-Za-z0-9_]", "", contestant.stream)[:40]
-    return folder / f"{contestant.model}-{number}-{name}" / f"seed-{seed}"

@@ -14,8 +14,8 @@ from keras_tuner.engine.trial import Trial
 from keras_mmfusion.figures.canvas import canvas, save
 from keras_mmfusion.files import atomic_write, write_text
 from keras_mmfusion.tables import text_table
-from keras_mmfusion.tuning.trials import describe, sign_of
-from keras_mmfusion.tuning.tuner import Tuner
+from keras_mmfusion.tuning.experiment import sign_of
+from keras_mmfusion.tuning.tuner import Tuner, describe
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 OUTPUTS = _TABLE, _PLOT, _MODEL = "trials.txt", "trials.png", "model.keras"
@@ -26,7 +26,7 @@ class Search:
 
     Attributes:
         tuner: The `keras_tuner.Tuner`.
-        objective: The metric that ranks the trials, on the validation split.
+        objective: The metric that ranks the trials, on the validation split or over the folds.
         trials: A dict for each, in order: `trial`, `model`, `options`, `default` and `score`; then `valid` (all
             metrics), `parameters`, `epochs` and `seconds`, or else `error`.
     """
@@ -60,7 +60,7 @@ class Search:
 
     @property
     def best_options(self) -> dict[str, Any]:
-        """`mmf.train(best_name, data, seed=seed, **best_options)` repeats the best trial."""
+        """`mmf.train(best_name, data, seed=seed, **best_options)` repeats `best_model`."""
         return dict(self.require_best()["options"])
 
     @property
@@ -130,5 +130,6 @@ class Search:
         folder = Path(self.tuner.directory)
         write_text(folder / _TABLE, self.table)
         self.plot(folder / _PLOT)
+        saved = self.tuner.model_file(self._ended[self.require_best()["trial"]])
         with atomic_write(folder / _MODEL) as scratch:
-            shutil.copyfile(self.tuner.folder(self._ended[self.require_best()["trial"]]) / _MODEL, scratch)
+            shutil.copyfile(saved, scratch)

@@ -6,14 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import keras
 import keras_tuner
 
 from keras_mmfusion.training.code_hash import code_hash
 from keras_mmfusion.training.run_folder import as_json, check_claim, write_json
+from keras_mmfusion.tuning.experiment import Experiment, sign_of
 from keras_mmfusion.tuning.hypermodel import SearchSpace
 from keras_mmfusion.tuning.search_result import OUTPUTS, Search
-from keras_mmfusion.tuning.trials import Runner, choose_metric, sign_of
 from keras_mmfusion.tuning.tuner import PROJECT, Tuner, make_oracle
 from keras_mmfusion.version import __version__
 from keras_mmfusion.zoo.encoders.state import summaries
@@ -26,14 +25,14 @@ def run_search(
     max_trials: int,
     options: Mapping[str, Any],
     folder: Path,
-    run: Runner,
+    experiment: Experiment,
     say: Callable[[str], None],
 ) -> Search:
-    metric = choose_metric("objective", objective, space.data, lambda: space.build(keras_tuner.HyperParameters()))
+    metric = experiment.ranking_metric("objective", objective)
     goal = keras_tuner.Objective(f"val_{metric}", "max" if sign_of(metric) > 0 else "min")
     oracle = make_oracle(method, space, goal, max_trials)
-    current = _claim(folder, space, oracle.get_space(), options, method=method, objective=metric)
-    tuner = Tuner(oracle, space, folder, run, say)
+    current = _claim(folder, space, oracle.get_space(), options, experiment.identity(), method=method, objective=metric)
+    tuner = Tuner(oracle, space, folder, experiment, say)
     if oracle.trials and not tuner.is_worker:
         say(f"Resuming: {len(oracle.end_order)} of {max_trials} trials have ended.")
     if not oracle.finished:
@@ -49,10 +48,17 @@ def run_search(
     return Search(tuner)
 
 
-def _claim(folder: Path, space: SearchSpace, declared: Any, options: Mapping[str, Any], **settings: Any) -> bool:
+def _claim(
+    folder: Path,
+    space: SearchSpace,
+    declared: Any,
+    options: Mapping[str, Any],
+    identity: Mapping[str, Any],
+    **settings: Any,
+) -> bool:
     """Starts a search here, or checks that the one here is the same. Returns whether this version began it."""
     recorded = {key: summaries(x) if key.rpartition("/")[2] == "encoders" and x else x for key, x in options.items()}
-    settings |= {"models": list(space.entries), "seed": space.seed, "backend": keras.backend.backend()}
+    settings |= {"models": list(space.entries), "seed": space.seed, **identity["settings"]}
     settings |= {"options": recorded, "space": list(map(repr, declared.space))}
     if code := {name: found for name, cls in space.classes.items() if (found := code_hash(cls))}:
         settings["code"] = code
@@ -64,7 +70,7 @@ def _claim(folder: Path, space: SearchSpace, declared: Any, options: Mapping[str
         stated = {label for model, keys in space.stated.items() for key in keys for label in (key, f"{model}/{key}")}
         if not current and all(repr(entry) in searched for entry in declared.space if entry.name in stated):
             settings["space"] = searched
-    record = as_json({"settings": settings, "data_hash": space.data.fingerprint(), "version": __version__})
+    record = as_json({**identity, "settings": settings, "version": __version__})
     if not check_claim(path, record, [folder / name for name in (PROJECT, *OUTPUTS)], "search"):
         write_json(path, record)
     return current

@@ -3,7 +3,7 @@
 import json
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,9 @@ from keras_tuner.engine.trial import Trial
 from keras_mmfusion.files import write_text
 from keras_mmfusion.training.recipe import recipe_for
 from keras_mmfusion.training.run_folder import write_json
+from keras_mmfusion.tuning.experiment import Experiment, failure
 from keras_mmfusion.tuning.hypermodel import SearchSpace
-from keras_mmfusion.tuning.trials import Runner, describe
+from keras_mmfusion.tuning.trials import Job
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 PROJECT = "trials"
@@ -121,18 +122,22 @@ def make_oracle(method: str, space: SearchSpace, objective: keras_tuner.Objectiv
     return oracle
 
 
+def describe(options: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={x:.3g}" if isinstance(x, float) else f"{key}={x}" for key, x in options.items())
+
+
 class Tuner(keras_tuner.Tuner):
-    """Each trial is a run of `train`, in a folder of its own, and is scored by `evaluate` on the validation split.
+    """Each trial is a run of `train`, or one for each fold, in a folder of its own.
 
     Attributes:
         local_oracle: The oracle of this process. On a worker it is only a copy, and `oracle` speaks to the chief's.
     """
 
     def __init__(
-        self, oracle: _Oracle, space: SearchSpace, directory: Path, run: Runner, say: Callable[[str], None]
+        self, oracle: _Oracle, space: SearchSpace, directory: Path, experiment: Experiment, say: Callable[[str], None]
     ) -> None:
         self.local_oracle = oracle
-        self.run = run
+        self.experiment = experiment
         self.say = say
         # Given the space here, KerasTuner would build every model to learn what the oracle has already.
         super().__init__(oracle, directory=str(directory), project_name=PROJECT)
@@ -169,7 +174,11 @@ class Tuner(keras_tuner.Tuner):
         title, folder, space = f"Trial {int(trial.trial_id)}", self.folder(trial), self.hypermodel
         name, options = self.settings(trial)
         self.say(f"{title}: {name} with {describe(options)}")
-        result = self.run(name, space.data, seed=space.seed, directory=folder, **options)
+        try:
+            (found,) = self.experiment.results(name, options, {space.seed: folder}, lambda message: None)
+            result = {key: x for key, x in found.summary().items() if key != "test"} | {"valid": found.held_out.mean}
+        except Exception as error:
+            result = {"error": failure(error)}
         write_json(folder / "result.json", result)
         self._scores = {f"val_{metric}": value for metric, value in result.get("valid", {}).items()}
         self._error, objective = result.get("error"), self.oracle.objective.name
@@ -185,5 +194,12 @@ class Tuner(keras_tuner.Tuner):
             trial.status, trial.message = "FAILED", self._error
         super().on_trial_end(trial)
 
+    def model_file(self, trial: Trial) -> Path:
+        """With folds, the model for the dataset's own splits is trained only when it is asked for."""
+        path, space = self.folder(trial) / "model.keras", self.hypermodel
+        if self.experiment.folded and not path.exists():
+            list(self.experiment.runner(*self.settings(trial), [Job(space.data, space.seed, path.parent)]))
+        return path
+
     def load_model(self, trial: Trial) -> FusionModel:
-        return keras.saving.load_model(self.folder(trial) / "model.keras")
+        return keras.saving.load_model(self.model_file(trial))

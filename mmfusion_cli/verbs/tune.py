@@ -6,6 +6,7 @@ from typing import Any
 
 from mmfusion_cli.common import Result, given, option
 from mmfusion_cli.data_options import add_training_data, load_training_data
+from mmfusion_cli.fold_options import FOLD_OPTIONS, add_fold_options, run_name
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,8 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--method", choices=["random", "bayesian", "hyperband"], help="default: random")
     parser.add_argument("--objective", help="a metric of 'mmfusion evaluate'; default: accuracy, f1_macro or mae")
     parser.add_argument("--epochs", type=int, help="the most that a trial trains for")
-    parser.add_argument("--seed", type=int)
-    parser.add_argument("--devices", type=int, help="the number of devices that a trial trains on; default: 1")
+    parser.add_argument("--seed", type=int, help="for the search and every trial; default: 0")
+    add_fold_options(parser, "score each trial over folds of the training and validation splits")
     parser.add_argument("--directory", type=Path, help="default: runs/tune-MODEL-DATA; a search found there is resumed")
     repeated: dict[str, Any] = {"type": option, "action": "append", "default": []}
     parser.add_argument("--set", metavar="KEY=VALUE", help="fix an option, such as depth=3", **repeated)
@@ -29,8 +30,8 @@ def run(arguments: Namespace) -> Result:
 
     names = arguments.model.split(",")
     label = "+".join(names) if len(names) < 4 else f"{len(names)}-models"
-    directory = arguments.directory or Path("runs", f"tune-{label}-{Path(arguments.data).resolve().name}")
-    settings = given(arguments, "max_trials", "method", "objective", "epochs", "seed", "devices")
+    directory = arguments.directory or Path("runs", f"tune-{label}-{run_name(arguments)}")
+    settings = given(arguments, "max_trials", "method", "objective", "epochs", "seed", *FOLD_OPTIONS)
     settings |= {"space": dict(arguments.space), "directory": directory, "verbose": 0 if arguments.quiet else 1}
     search = mmf.tune(names, load_training_data(arguments), **settings | dict(arguments.set))
     if search.tuner.is_worker:

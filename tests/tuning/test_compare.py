@@ -5,8 +5,8 @@ import pytest
 
 import keras_mmfusion as mmf
 from keras_mmfusion.training.callback import RecipeCallback
-from keras_mmfusion.tuning.comparison import Comparison, Contestant
-from keras_mmfusion.tuning.contest import line_up
+from keras_mmfusion.tuning.comparison import Comparison
+from keras_mmfusion.tuning.contest import Contestant, line_up
 from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.registry import Recipe, register
 from mmfusion_cli.main import main
@@ -49,7 +49,7 @@ def test_an_option_reaches_a_users_model_whose_builder_has_no_annotation():
 
     register(Recipe())(sized)
     options = {"width": 8, "size": 5, "learning_rate": 0.5, "hidden_units": 7}
-    mine, other, builtin = line_up(["pooled", "sized", "lf_lstm"], False, uneven_data(), options)
+    mine, other, builtin = line_up(["pooled", "sized", "lf_lstm"], False, [uneven_data()], options)
     assert mine.options == {"width": 8, "learning_rate": 0.5}
     assert other.options == {"width": 8, "size": 5, "learning_rate": 0.5}
     assert builtin.options == {"width": 8, "learning_rate": 0.5, "hidden_units": 7}
