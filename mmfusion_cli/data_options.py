@@ -58,7 +58,7 @@ def _add_label_options(parser: ArgumentParser) -> Any:
     return add
 
 
-def _add_reading_options(parser: ArgumentParser) -> Any:
+def add_reading_options(parser: ArgumentParser) -> Any:
     add = _add_label_options(parser)
     add("--format", metavar="NAME", help="such as edf or empatica_e4; default: from the content")
     add("--streams", type=_names, metavar="NAME,...", help="read only these")
@@ -87,7 +87,7 @@ def reading_options(arguments: Namespace) -> dict[str, Any]:
 
 def add_training_data(parser: ArgumentParser) -> None:
     parser.add_argument("data", help=DATA_HELP)
-    add = _add_reading_options(parser)
+    add = add_reading_options(parser)
     add("--aligned", action="store_true", help="step i of every stream is the same moment")
     _add_task_options(add)
 
@@ -125,7 +125,7 @@ def add_scoring_options(parser: ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--split", choices=["train", "valid", "test"], default="test")
     which.add_argument("--all", action="store_true", dest="every_sample", help="use every sample, whatever its split")
-    _add_reading_options(parser)
+    add_reading_options(parser)
 
 
 def load_scoring_data(arguments: Namespace, spec: "Spec", labelled: bool = True) -> "Dataset":

@@ -10,12 +10,12 @@ from keras_mmfusion.data.limits import MAX_SAMPLES
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.reading import RATE_TOLERANCE
 from keras_mmfusion.data.source import TARGET, Cut, Findings, RawStream, Segment, Source
-from keras_mmfusion.data.timeline import Timeline, steady_rate
+from keras_mmfusion.data.timed_stream import TimedStream, steady_rate
 
 _DAY = 86400.0
 # Lengths this many times apart are in different units.
 _OTHER_UNIT = 300
-_Lines = Mapping[str, Timeline]
+_Lines = Mapping[str, TimedStream]
 
 
 def by_recording(segments: Iterable[Segment]) -> dict[Any, list[Segment]]:
@@ -39,19 +39,14 @@ def cut(
         words = " ".join(next((s.values.ravel() for s in streams.values() if s.values.dtype.kind == "U"), ()))
         yield Cut.whole(_numeric(streams), [segment._replace(text=words or None) for segment in segments])
         return
-    lines = {name: Timeline(name, stream, recording) for name, stream in streams.items()}
+    lines = {name: TimedStream(name, stream, recording) for name, stream in streams.items()}
     if strict and options.align_to not in (None, *lines):
         raise ValueError(f"Recording '{recording}' lacks {options.align_to!r}, which the others are aligned to.")
     bounds = _bounds(segments, lines, notes, strict)
     owners, spans = _windows(bounds, lines, recording, options, notes) if options.window else (None, bounds)
     owners = np.arange(len(segments)) if owners is None else owners
-    rows = {name: line.between(spans) for name, line in lines.items()}
-    streams = {name: line.stream for name, line in lines.items()}
+    streams, rows, filled = steps_in(spans, lines, options, notes)
     numeric = _numeric(streams)
-    leading = [options.align_to] if options.align_to else [name for name in numeric if name != TARGET]
-    filled = np.zeros(len(owners), bool)
-    for name in rows.keys() & leading:
-        filled |= (rows[name][1] > rows[name][0]) & (spans[1] > spans[0])
     empty = np.setdiff1d(np.flatnonzero(bounds[1] > bounds[0]), owners[filled])
     if strict and len(empty):
         extents = {name: (float(line.starts.min()), float(line.ends.max())) for name, line in lines.items()}
@@ -68,10 +63,23 @@ def cut(
         texts = [" ".join(streams[name].values[first:stop].ravel()) for first, stop in rows[name].T]
         segments = [segments[owner]._replace(text=text) for owner, text in zip(owners, texts, strict=True)]
         owners = np.arange(len(owners))
-    if lead := lines.get(options.align_to or ""):
-        for name in numeric.keys() - {lead.name}:
-            numeric[name], rows[name] = lines[name].averaged(lead.starts, lead.ends, notes), rows[lead.name]
     yield Cut(numeric, segments, owners, rows, spans if parts or options.window else None)
+
+
+def steps_in(
+    spans: np.ndarray, lines: _Lines, options: Options, notes: Findings
+) -> tuple[dict[str, RawStream], dict[str, np.ndarray], np.ndarray]:
+    """The streams as `align_to` asks, each one's rows [2, spans], and which spans have any steps."""
+    rows = {name: line.between(spans) for name, line in lines.items()}
+    streams = {name: line.stream for name, line in lines.items()}
+    numeric = _numeric(streams).keys()
+    filled = np.zeros(spans.shape[1], bool)
+    for name in rows.keys() & ({options.align_to} if options.align_to else numeric - {TARGET}):
+        filled |= (rows[name][1] > rows[name][0]) & (spans[1] > spans[0])
+    if lead := lines.get(options.align_to or ""):
+        for name in numeric - {lead.name}:
+            streams[name], rows[name] = lines[name].averaged(lead.starts, lead.ends, notes), rows[lead.name]
+    return streams, rows, filled
 
 
 def _numeric(streams: Mapping[str, RawStream]) -> dict[str, RawStream]:
@@ -79,27 +87,39 @@ def _numeric(streams: Mapping[str, RawStream]) -> dict[str, RawStream]:
 
 
 def _at_trained_rate(name: str, stream: RawStream, recording: Any, options: Options, source: Source) -> RawStream:
-    stated = options.for_stream("rate", name)
-    if stream.times is None and not stated and options.window and (stated := options.trained.rates.get(name)):
-        source.notes.say(f"Stream {name!r} has no times, so it is taken to have the model's {stated:.3g} Hz.")
-    if stream.times is None and stated:
+    if stream.times is None and (stated := rate_without_times(name, options, source.notes)):
         stream = stream._replace(times=np.arange(len(stream.values)) / stated, clock="seconds")
     if stream.clock is None or stream.times is None or np.shape(stream.times) != (len(stream.values),):
         return stream
-    rate, trained = steady_rate(stream.times), options.trained.rates.get(name)
-    if name == TARGET and not trained:
-        trained = next(iter(options.trained.rates.values()), None)
-    if rate and trained and abs(rate / trained - 1) > RATE_TOLERANCE:
-        if not 1 / _OTHER_UNIT < rate / trained < _OTHER_UNIT / 6:
-            raise ValueError(
-                f"Stream {name!r} of recording '{recording}' has {rate:.4g} steps a second, but the model was "
-                f"trained on {trained:.4g}. If its times are in another unit, give `time_unit`."
-            )
-        source.notes.say(f"Stream {name!r} is brought from {rate:.3g} Hz to the model's {trained:.3g} Hz.")
-        stream, rate = Timeline(name, stream, recording).at_rate(trained, source.notes), trained
+    rate = steady_rate(stream.times)
+    if trained := rate_to_take(name, rate, recording, options, source.notes):
+        stream, rate = TimedStream(name, stream, recording).at_rate(trained, source.notes), trained
     if len(stream.values) > 7:
         source.rates[name].append(rate)
     return stream
+
+
+def rate_without_times(name: str, options: Options, notes: Findings) -> float | None:
+    stated = options.for_stream("rate", name)
+    if not stated and options.window and (stated := options.trained.rates.get(name)):
+        notes.say(f"Stream {name!r} has no times, so it is taken to have the model's {stated:.3g} Hz.")
+    return stated
+
+
+def rate_to_take(name: str, rate: float | None, recording: Any, options: Options, notes: Findings) -> float | None:
+    """The model's rate, if a stream of this rate has to be brought to it."""
+    trained = options.trained.rates.get(name)
+    if name == TARGET and not trained:
+        trained = next(iter(options.trained.rates.values()), None)
+    if not rate or not trained or abs(rate / trained - 1) <= RATE_TOLERANCE:
+        return None
+    if not 1 / _OTHER_UNIT < rate / trained < _OTHER_UNIT / 6:
+        raise ValueError(
+            f"Stream {name!r} of recording '{recording}' has {rate:.4g} steps a second, but the model was "
+            f"trained on {trained:.4g}. If its times are in another unit, give `time_unit`."
+        )
+    notes.say(f"Stream {name!r} is brought from {rate:.3g} Hz to the model's {trained:.3g} Hz.")
+    return trained
 
 
 def _bounds(segments: Sequence[Segment], lines: _Lines, notes: Findings, strict: bool) -> np.ndarray:
@@ -117,7 +137,7 @@ def _bounds(segments: Sequence[Segment], lines: _Lines, notes: Findings, strict:
     notes.count("Labelled segments of no length, left out", len(backward))
     if not lines:
         return bounds
-    _check_clocks(lines, clock, recording)
+    check_clocks(lines, clock, recording)
     first, last = min(line.starts[0] for line in lines.values()), max(line.ends[-1] for line in lines.values())
     clocks, stated = {line.stream.clock for line in lines.values()}, bounds[np.isfinite(bounds)]
     if not clock or not len(stated):
@@ -139,7 +159,7 @@ def _bounds(segments: Sequence[Segment], lines: _Lines, notes: Findings, strict:
     return bounds
 
 
-def _check_clocks(lines: _Lines, labels_clock: str | None, recording: Any) -> None:
+def check_clocks(lines: _Lines, labels_clock: str | None, recording: Any) -> None:
     clocks = {line.stream.clock: f"stream {name!r}" for name, line in lines.items()} | {labels_clock: "the labels"}
     if "utc" in clocks and "local" in clocks:
         raise ValueError(

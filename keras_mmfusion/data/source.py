@@ -13,6 +13,13 @@ from keras_mmfusion.data.reading import Reading
 TARGET = "target"
 
 
+class Notation(NamedTuple):
+    """How a file writes its times: as numbers in a unit of `time_unit`, as "durations", or as "dates" in a zone."""
+
+    unit: str = "s"
+    zone: Any = None
+
+
 class RawStream(NamedTuple):
     """One stream of a sample or recording.
 
@@ -30,6 +37,7 @@ class RawStream(NamedTuple):
     clock: str | None = None
     units: tuple[str, ...] | None = None
     keeps_holes: bool = False
+    notation: Notation | None = None
 
     def rows(self, rows: np.ndarray | slice) -> "RawStream":
         values, real, times = (None if x is None else x[rows] for x in (self.values, self.real, self.times))

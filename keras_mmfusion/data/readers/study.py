@@ -21,18 +21,7 @@ from keras_mmfusion.data.tables.step_tables import StepTables, streams_by_name
 
 def read_study(path: Path, options: Options) -> Source:
     source = Source("", takes=[*CUTTING, *FOR_TABLES, "label", "columns"], draws_valid=True)
-    stated = next((found for found in formats("recording", options) if found.name == options.format), None)
-    entries, tables = _find(path, stated, options, source)
-    if stated and not any(entry.format for entry in entries):
-        raise ValueError(f"'{path}' holds no recording in the format {options.format!r}.")
-    if not entries:
-        folder = path if path.is_dir() else path.parent
-        raise ValueError(
-            f"'{folder}' is not a dataset: expected logs, or a label table with files such as '<stream>/<id>.csv', "
-            f"but it holds {brief([entry.name for entry in visible(folder)])}. "
-            "From sound, video or transcripts, `mmfusion extract` makes a dataset."
-        )
-    entries = _split_by_columns(entries, options)
+    entries, tables = find_study(path, options, source)
     by_columns = all(entry.stream is None for entry in entries)
     titles = dict.fromkeys(entry.format.title for entry in entries if entry.format)
     kind = " and ".join(titles) or ("logs" if by_columns else "stream files")
@@ -44,8 +33,23 @@ def read_study(path: Path, options: Options) -> Source:
     return source
 
 
-def _find(path: Path, stated: Format | None, options: Options, source: Source) -> tuple[list[Entry], list[LabelFile]]:
+def find_study(path: Path, options: Options, source: Source) -> tuple[list[Entry], list[LabelFile]]:
     """The files of steps, and the label tables."""
+    stated = next((found for found in formats("recording", options) if found.name == options.format), None)
+    entries, tables = _find(path, stated, options, source)
+    if stated and not any(entry.format for entry in entries):
+        raise ValueError(f"'{path}' holds no recording in the format {options.format!r}.")
+    if not entries:
+        folder = path if path.is_dir() else path.parent
+        raise ValueError(
+            f"'{folder}' is not a dataset: expected logs, or a label table with files such as '<stream>/<id>.csv', "
+            f"but it holds {brief([entry.name for entry in visible(folder)])}. "
+            "From sound, video or transcripts, `mmfusion extract` makes a dataset."
+        )
+    return _split_by_columns(entries, options), tables
+
+
+def _find(path: Path, stated: Format | None, options: Options, source: Source) -> tuple[list[Entry], list[LabelFile]]:
     root = path if path.is_dir() else path.parent
     if path.suffix.lower() == ".npy":
         raise ValueError(f"'{path}' is a single array. Give the folder that holds the streams and the label table.")

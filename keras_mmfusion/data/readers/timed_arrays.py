@@ -1,7 +1,6 @@
 """Reads timed streams that are arrays already."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,8 @@ from keras_mmfusion.data.options import CUTTING, FOR_TABLES, Options
 from keras_mmfusion.data.recordings import by_recording, cut
 from keras_mmfusion.data.source import TARGET, Cut, RawStream, Segment, Source
 from keras_mmfusion.data.streams import steps_with_values, to_numbers
-from keras_mmfusion.data.tables import clocks
-from keras_mmfusion.data.tables.table import FrameTable
-from keras_mmfusion.data.timeline import in_order
+from keras_mmfusion.data.tables.clocks import from_array
+from keras_mmfusion.data.timed_stream import in_order
 
 
 def read_timed_arrays(
@@ -35,7 +33,7 @@ def read_timed_arrays(
         if hasattr(steps, "columns") and name != TARGET:
             kept = decided.get(name) or list(input_columns(name, [steps], options, source.notes)[0][0].columns)
             steps = steps[decided.setdefault(name, kept)] if set(kept) <= set(steps.columns) else steps
-        values, times = np.atleast_1d(to_numbers(what, steps)), _seconds(item[0], options, name, what)
+        values, times = np.atleast_1d(to_numbers(what, steps)), from_array(item[0], options, name, what)
         if times.seconds.ndim == 1 and np.isfinite(times.seconds).all() and len(in_order(times.seconds)) > 1:
             raise ValueError(f"The times of {what.lower()} start again. Give each run of the clock as a recording.")
         values = values[:, None] if values.ndim == 1 else values
@@ -46,7 +44,7 @@ def read_timed_arrays(
     def samples() -> Iterator[Cut]:
         for key, own in by_recording(Segment(*segment) for segment in listed).items():
             items = {name: stream.get(key) for name, stream in streams.items() if options.wants(name) or name == TARGET}
-            bounds = _seconds([[s.start, s.end] for s in own], options, "labels", f"A segment of recording '{key}'")
+            bounds = from_array([[s.start, s.end] for s in own], options, "labels", f"A segment of recording '{key}'")
             if bounds.clock != "unknown":
                 own = [s._replace(start=a, end=b) for s, (a, b) in zip(own, bounds.seconds.tolist(), strict=True)]
             found = {name: read(name, key, item) for name, item in items.items() if item is not None}
@@ -55,20 +53,3 @@ def read_timed_arrays(
     decided = {name: list(own) for name, own in (options.like.feature_names if options.like else {}).items()}
     source.samples = samples()
     return source
-
-
-def _seconds(times: Any, options: Options, owner: str, what: str) -> clocks.Times:
-    """From numbers, or from the dates and durations of NumPy, pandas and Python."""
-    array = np.asarray(times)
-    if array.dtype.kind in "biuf" or not array.size:
-        return clocks.from_numbers(array.astype("float64"), options.for_stream("time_unit", owner), options, what)
-    import pandas as pd
-    import polars as pl
-
-    index = pd.Index(array.ravel()).infer_objects()
-    if isinstance(index, pd.TimedeltaIndex):
-        return clocks.Times(index.total_seconds().to_numpy().reshape(array.shape), "seconds", "durations")
-    plain = index.dtype.kind == "M" and index.tz is None
-    frame = pl.DataFrame({"time": index.to_numpy("datetime64[us]") if plain else list(map(str, index))})
-    found = clocks.read_times(FrameTable(Path(what), np.inf, frame), "time", options, owner)
-    return found._replace(seconds=found.seconds.reshape(array.shape))

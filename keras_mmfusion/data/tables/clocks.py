@@ -2,14 +2,16 @@
 
 import re
 import warnings
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_mmfusion.data.options import SECONDS, Options
+from keras_mmfusion.data.source import Notation
 from keras_mmfusion.data.tables import headings
-from keras_mmfusion.data.tables.table import Table
-from keras_mmfusion.data.timeline import usual_gap
+from keras_mmfusion.data.tables.table import FrameTable, Table
+from keras_mmfusion.data.timed_stream import usual_gap
 
 _DAY = SECONDS["days"]
 _SERIALS_OF_1970 = (25569, 719529)
@@ -20,6 +22,7 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _ZONE = re.compile(r"\d:\d\d.*(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$", re.IGNORECASE)
+_TIME_OF_DAY = "time of day", Notation("durations")
 # Fractions after a comma or a colon, and dates as they stand in files' names.
 _SPELLINGS = {r"(:\d\d),(\d)|(:\d\d:\d\d):(\d)": "$1$3.$2$4", r"_(\d\d)[-:.]?(\d\d)[-:.]?(\d\d)": " $1:$2:$3"}
 
@@ -30,6 +33,7 @@ class Times(NamedTuple):
     seconds: np.ndarray
     clock: str
     meaning: str
+    notation: Notation = Notation()
 
 
 def is_time_text(cell: str) -> bool:
@@ -59,7 +63,7 @@ def read_times(table: Table, name: str, options: Options, owner: str | None, dat
         parts = {headings.words(other): other for other in table.names[:20]}
         if headings.words(name) in (("second",), ("sec",)) and ("hour",) in parts:
             minute = table.require([parts.get(("min",), "minute")])
-            return Times(table.numbers([parts["hour",], *minute, name]) @ [3600, 60, 1], "of day", "time of day")
+            return Times(table.numbers([parts["hour",], *minute, name]) @ [3600, 60, 1], "of day", *_TIME_OF_DAY)
         return from_numbers(table.numbers([name])[:, 0], unit, options, f"The column {name!r} of '{table.path}'")
     cells = table.frame[name].cast(pl.String).str.strip_chars().replace("", None).replace("NaT", None)
     cells = table.frame[date].str.strip_chars() + " " + cells if date else cells
@@ -67,7 +71,7 @@ def read_times(table: Table, name: str, options: Options, owner: str | None, dat
     for pattern, usual in _SPELLINGS.items():
         cells = cells.str.replace(pattern, usual) if is_of_day(first) or re.search("[,_]|:.*:.*:", first) else cells
     if is_of_day(first):
-        times = Times(_of_day(cells), "seconds" if "day" in first else "of day", "time of day")
+        times = Times(_of_day(cells), "seconds" if "day" in first else "of day", *_TIME_OF_DAY)
     else:
         times = _dates(cells, first, options, f"column {name!r} of '{table.path}'")
     for row in np.flatnonzero(np.isnan(times.seconds) & cells.is_not_null().to_numpy())[:1].tolist():
@@ -95,10 +99,32 @@ def from_numbers(values: np.ndarray, unit: str | None, options: Options, place: 
                 "Give time_unit='days' (--time-unit) if they are, or else their unit."
             )
     if (epoch := epoch_unit(known)) and unit in (None, epoch):
-        return Times(values / round(1 / SECONDS[epoch]), "utc", f"Unix time in {epoch}")
+        return Times(values / round(1 / SECONDS[epoch]), "utc", f"Unix time in {epoch}", Notation(epoch))
     if unit is None:
         return Times(values, "unknown", "taken as seconds")
-    return Times(values / round(1 / SECONDS[unit]) if SECONDS[unit] < 1 else values * SECONDS[unit], "seconds", unit)
+    seconds = values / round(1 / SECONDS[unit]) if SECONDS[unit] < 1 else values * SECONDS[unit]
+    return Times(seconds, "seconds", unit, Notation(unit))
+
+
+def from_array(times: Any, options: Options, owner: str | None, place: str) -> Times:
+    """From numbers, text, or the dates and durations of NumPy, pandas and Python."""
+    zoned = hasattr(getattr(times, "dtype", None), "tz")  # which NumPy would turn into objects, one by one
+    array = times if zoned else np.asarray(times)
+    if array.dtype.kind in "biuf" or not array.size:
+        return from_numbers(np.asarray(array, "float64"), options.for_stream("time_unit", owner), options, place)
+    import pandas as pd
+    import polars as pl
+
+    index = pd.Index(array if zoned else array.ravel()).infer_objects()
+    if isinstance(index, pd.TimedeltaIndex):
+        found = Times(index.total_seconds().to_numpy(), "seconds", "durations", Notation("durations"))
+    elif isinstance(index, pd.DatetimeIndex):
+        seconds = (index.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+        found = _zoned(seconds, index.tz) if index.tz else _local(seconds, options, "dates")
+    else:
+        texts = pl.DataFrame({"time": list(map(str, index))})
+        found = read_times(FrameTable(Path(place), np.inf, texts), "time", options, owner)
+    return found._replace(seconds=found.seconds.reshape(array.shape))
 
 
 def past_midnight(seconds: np.ndarray) -> np.ndarray:
@@ -138,7 +164,14 @@ def _dates(cells: Any, first: str, options: Options, place: str) -> Times:
                 "Give day_first=True or False (--day-first, --month-first)."
             )
         seconds = _parse(cells, day_first)
-    return _local(seconds, options, "dates") if zoned is None else Times(seconds, "utc", "dates with a zone")
+    if zoned is None:
+        return _local(seconds, options, "dates")
+    offset = re.search(r"([-+]\d\d):?(\d\d)?$", first)
+    return _zoned(seconds, f"{offset[1]}:{offset[2] or '00'}" if offset else "UTC")
+
+
+def _zoned(seconds: np.ndarray, zone: Any) -> Times:
+    return Times(seconds, "utc", "dates with a zone", Notation("dates", zone))
 
 
 def _parse(cells: Any, day_first: bool) -> np.ndarray:
@@ -166,7 +199,7 @@ def _parse(cells: Any, day_first: bool) -> np.ndarray:
 
 def _local(seconds: np.ndarray, options: Options, meaning: str) -> Times:
     if options.time_zone is None:
-        return Times(seconds, "local", meaning)
+        return Times(seconds, "local", meaning, Notation("dates"))
     import pandas as pd
 
     naive = pd.to_datetime(np.round(seconds * 1e6), unit="us")
@@ -175,4 +208,4 @@ def _local(seconds: np.ndarray, options: Options, meaning: str) -> Times:
     except (ValueError, KeyError) as error:
         raise ValueError(f"The dates do not suit time_zone={options.time_zone!r}: {error}") from error
     utc = (zoned - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy()
-    return Times(utc, "utc", f"{meaning} in {options.time_zone}")
+    return Times(utc, "utc", f"{meaning} in {options.time_zone}", Notation("dates", options.time_zone))

@@ -15,7 +15,7 @@ from keras_mmfusion.data.streams import steps_with_values
 from keras_mmfusion.data.tables import clocks, headings
 from keras_mmfusion.data.tables.columns import Roles, decide, having, tool_of
 from keras_mmfusion.data.tables.table import MISSING, Table
-from keras_mmfusion.data.timeline import EPSILON, in_order, spread_ties, usual_gap
+from keras_mmfusion.data.timed_stream import EPSILON, in_order, spread_ties, usual_gap
 
 Streams = Mapping[str, Sequence[str]]
 Rows = np.ndarray | slice
@@ -281,9 +281,8 @@ def _stream(table: Table, columns: Sequence[str], times: clocks.Times | None) ->
     named = table.has_header and list(columns) != list(map(str, range(len(columns))))
     units = tuple(table.units.get(name, "") for name in columns)
     names = tuple(columns) if named else None
-    return RawStream(
-        values, steps_with_values(values), names, None, str(table.path), times and times.clock, units, not times
-    )
+    clock, notation = (times.clock, times.notation) if times else (None, None)
+    return RawStream(values, steps_with_values(values), names, None, str(table.path), clock, units, not times, notation)
 
 
 def _in_time(

@@ -7,17 +7,17 @@ from keras_mmfusion.data.source import Findings, RawStream
 
 # Times closer than this are one moment, whatever their rounding.
 EPSILON = 1e-6
-_ENOUGH_GAPS = 5000
+ENOUGH_GAPS = 5000
 
 
 def usual_gap(moments: np.ndarray) -> float:
-    gaps = np.diff(moments[:_ENOUGH_GAPS])
+    gaps = np.diff(moments[:ENOUGH_GAPS])
     return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 10 * EPSILON
 
 
 def steady_rate(moments: np.ndarray) -> float | None:
     """Steps per second, if nine gaps in ten are near the usual one."""
-    gaps, usual = np.diff(moments[:_ENOUGH_GAPS]), usual_gap(moments)
+    gaps, usual = np.diff(moments[:ENOUGH_GAPS]), usual_gap(moments)
     near = np.abs(gaps - usual) < 0.7 * usual
     return float(1 / gaps[near].mean()) if len(gaps) > 6 and near.mean() > 0.9 else None
 
@@ -55,10 +55,10 @@ def spread_ties(moments: np.ndarray) -> np.ndarray:
     return np.repeat(stamps, counts) + within * np.repeat(tick / slots, counts)
 
 
-class Timeline:
+class TimedStream:
     """A stream in order of time. A step that has only a moment lasts for the stream's usual gap."""
 
-    def __init__(self, name: str, stream: RawStream, recording: object) -> None:
+    def __init__(self, name: str, stream: RawStream, recording: object, gap: float | None = None) -> None:
         place = f"Stream {name!r} of recording '{recording}'" + (f" in '{stream.file}'" if stream.file else "")
         if stream.times is None:
             raise ValueError(
@@ -70,7 +70,7 @@ class Timeline:
         moments = times if times.ndim == 1 else times.mean(axis=1)
         order = np.argsort(moments, kind="stable") if (moments[1:] < moments[:-1]).any() else slice(None)
         self.name, self.stream, self.moments, times = name, stream.rows(order), moments[order], times[order]
-        self.gap = usual_gap(self.moments)
+        self.gap = gap or usual_gap(self.moments)
         if times.ndim == 1:
             self.starts = self._onset = times
             self.ends = self._reach = times + self.gap
@@ -108,15 +108,22 @@ class Timeline:
         real = np.bincount(spans, overlap, len(starts)) > 0
         return self.stream._replace(values=np.where(real[:, None], means, 0), real=real, times=starts)
 
-    def at_rate(self, rate: float, notes: Findings) -> RawStream:
-        """Averaged to a lower rate, or interpolated to a higher one. A pause in the recording stays one."""
+    def at_rate(self, rate: float, notes: Findings, origin: float | None = None) -> RawStream:
+        """Averaged to a lower rate, or interpolated to a higher one. A pause in the recording stays one.
+
+        The new steps count from `origin`, so that a part of a stream gets the same ones as the whole.
+        """
+        origin = self.starts[0] if origin is None else origin
         pauses = np.flatnonzero(np.diff(self.moments) > 5 * max(self.gap, 1 / rate)) + 1
-        stretches = zip(self.starts[np.append(0, pauses)], self.ends[np.append(pauses - 1, -1)], strict=True)
-        times = np.concatenate([a + np.arange(max(round((b - a) * rate), 1)) / rate for a, b in stretches])
+        edges = np.stack([self.starts[np.append(0, pauses)], self.ends[np.append(pauses - 1, -1)]], axis=1)
+        # An edge that is half way between two steps must not be left to rounding errors.
+        stretches = np.floor((edges - origin) * rate + 0.501)
+        times = origin + np.concatenate([np.arange(a, max(b, a + 1)) for a, b in stretches]) / rate
         if rate * self.gap < 1:
             return self.averaged(times, times + 1 / rate, notes)
         real = np.ones(len(self.moments), bool) if self.stream.real is None else self.stream.real
-        known = real if real.any() else ~real
-        values = [np.interp(times, self.moments[known], column) for column in self.stream.values[known].T]
-        latest = np.searchsorted(self.moments, times + EPSILON) - 1
-        return self.stream._replace(values=np.stack(values, axis=1), real=real[latest], times=times)
+        known = np.where(real[:, None], self.stream.values, 0)
+        weight, *sums = (np.interp(times, self.moments, column) for column in (real, *known.T))
+        latest = np.maximum(np.searchsorted(self.moments, times + EPSILON) - 1, 0)
+        values = np.stack(sums, axis=1) / np.maximum(weight, 1e-12)[:, None]
+        return self.stream._replace(values=values, real=real[latest], times=times)
