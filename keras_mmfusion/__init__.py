@@ -12,12 +12,17 @@ from keras_mmfusion.tuning.search_space import search_space as _search_space
 from keras_mmfusion.version import __version__
 
 if TYPE_CHECKING:
+    from keras_mmfusion import sklearn as sklearn
     from keras_mmfusion.workflows.compare import compare as compare
+    from keras_mmfusion.workflows.cross_validate import cross_validate as cross_validate
     from keras_mmfusion.workflows.evaluate import evaluate as evaluate
     from keras_mmfusion.workflows.explain import explain as explain
     from keras_mmfusion.workflows.export import export as export
     from keras_mmfusion.workflows.extract import extract as extract
+    from keras_mmfusion.workflows.live import live as live
     from keras_mmfusion.workflows.predict import predict as predict
+    from keras_mmfusion.workflows.robustness import robustness as robustness
+    from keras_mmfusion.workflows.timeline import timeline as timeline
     from keras_mmfusion.workflows.train import train as train
     from keras_mmfusion.workflows.tune import tune as tune
 

@@ -14,7 +14,7 @@ from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.layers.base import constructor_arguments
 from keras_mmfusion.layers.inner.alignment import DEFAULT_MAX_STEPS, CTCAligner
 from keras_mmfusion.layers.inner.head import Head
-from keras_mmfusion.layers.inner.stem import LEARNED_WIDTH, Prepared, Stem
+from keras_mmfusion.layers.inner.stem import Prepared, Stem, raw_streams
 from keras_mmfusion.layers.inner.stream_heads import LevelHead, StreamHeads
 from keras_mmfusion.layers.inner.temporal_encoder import FEW_FEATURES, Summary
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask
@@ -171,7 +171,7 @@ class FusionModel(GuardedModel):
 
     def _is_raw(self, name: str) -> bool:
         """What a pretrained encoder made needs only a linear map."""
-        return self.spec.streams[name] <= LEARNED_WIDTH and name not in self.backbones
+        return name in raw_streams(self.spec) and name not in self.backbones
 
     def _check_form(self) -> None:
         if self.plain and self.augment:

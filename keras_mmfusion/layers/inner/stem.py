@@ -33,6 +33,11 @@ def safe_scale(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     return np.where(deviation > np.maximum(1e-7 * np.abs(mean), 1e-30), deviation, 1)
 
 
+def raw_streams(spec: Spec) -> list[str]:
+    """Those that are too narrow to be a pretrained encoder's features."""
+    return [name for name, width in spec.streams.items() if width <= LEARNED_WIDTH]
+
+
 class Prepared(NamedTuple):
     """The streams for `fuse`; by place, the summaries for their own heads; and [streams, batch, 1], 0 where hidden."""
 
