@@ -11,15 +11,15 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from keras_mmfusion.exporting.interface import Arrays
-from keras_mmfusion.exporting.quantizing import MIN_KERNEL_SIZE
+from keras_mmfusion.exporting.quantizing import is_kernel
 from keras_mmfusion.exporting.tflite_editor import Editor, Operator, quantization
 
 # A scale and a zero point.
 Grid = tuple[float, int]
 Ranges = dict[int, tuple[float, float]]
 
-# The places at which each product may have its kernel.
-_PRODUCTS = {"CONV_2D": (1,), "FULLY_CONNECTED": (1,), "BATCH_MATMUL": (0, 1)}
+# After `lay_out`, a kernel is the second input of each.
+_PRODUCTS = {"CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"}
 # These only move numbers, so they lose nothing.
 _MOVES = {"RESHAPE", "TRANSPOSE", "STRIDED_SLICE", "SPLIT", "UNPACK", "REDUCE_MAX"}
 # The runtimes prescribe the grids of these results.
@@ -53,12 +53,10 @@ def to_integers(content: bytes, samples: Sequence[Arrays], error_of: Callable[[b
 
 
 def _kernel_of(editor: Editor, operator: Operator) -> int | None:
-    for place in _PRODUCTS.get(editor.kind(operator), ()):
-        values = editor.values(tensor := int(operator.inputs[place]))
-        if values is not None and values.dtype == "float32" and values.size >= MIN_KERNEL_SIZE:
-            sides = values.shape[:1] if editor.kind(operator) == "CONV_2D" else values.shape[-2:]
-            return tensor if min(sides) >= _NARROWEST_KERNEL else None
-    return None
+    values = editor.values(operator.inputs[1]) if editor.kind(operator) in _PRODUCTS else None
+    if values is not None and editor.kind(operator) == "CONV_2D":
+        values = values.reshape(len(values), -1)
+    return int(operator.inputs[1]) if is_kernel(values, _NARROWEST_KERNEL) else None
 
 
 def _variables(editor: Editor, operator: Operator) -> list[int]:
@@ -159,8 +157,7 @@ class _Rewriter:
 
     def _narrow_kernel(self, operator: Operator, input_scale: float) -> None:
         editor = self.editor
-        place = operator.inputs.index(_kernel_of(editor, operator))
-        kernel = editor.values(operator.inputs[place])
+        kernel = editor.values(operator.inputs[1])
         has_bias = editor.kind(operator) != "BATCH_MATMUL"
         bias = editor.values(operator.inputs[2]) if has_bias else None
         bias = np.zeros(len(kernel), "float32") if bias is None else bias
@@ -169,7 +166,7 @@ class _Rewriter:
         by_row = has_bias and largest.max() > _UNEVEN_ROWS * largest.min()
         scale = np.maximum(largest if by_row else largest.max(keepdims=True), 1e-6 * (largest.max() or 1)) / 127
         integers = np.round(kernel / scale.reshape(-1, *[1] * (kernel.ndim - 1))).astype("int8")
-        operator.inputs[place] = editor.add_constant(integers, quantization(scale))
+        operator.inputs[1] = editor.add_constant(integers, quantization(scale))
         if has_bias:
             scale = scale * input_scale
             operator.inputs[2] = editor.add_constant(np.round(bias / scale).astype("int32"), quantization(scale))

@@ -17,13 +17,10 @@ _FLOAT_INPUTS = {
     **dict.fromkeys(["SELECT", "SELECT_V2", "SPLIT"], _BRANCHES),
 }
 _STEEP = 1e30
-# Micro keeps a transposed copy of a matmul's operand for good. Above this many numbers, an operation for it is smaller.
-_LARGE_OPERAND = 256
 
 
 def for_micro(editor: Editor) -> None:
-    floats = _AsFloats(editor)
-    editor.rewrite(floats.rewritten)
+    editor.rewrite(_AsFloats(editor).rewritten)
     editor.rewrite(lambda operator: _RULES.get(editor.kind(operator), _unchanged)(editor, operator))
 
 
@@ -80,22 +77,7 @@ def _select(editor: Editor, operator: Operator) -> list[Operator]:
     return [editor.operator("SELECT_V2", operator.inputs, operator.outputs[0])]
 
 
-def _matmul(editor: Editor, operator: Operator) -> list[Operator]:
-    """Gives the right operand in the layout in which Micro multiplies."""
-    right, options = operator.inputs[1], operator.builtinOptions
-    shape, values = editor.shape(right), editor.values(right)
-    if options.adjY or (values is None and math.prod(shape) <= _LARGE_OPERAND):
-        return [operator]
-    options.adjY = True
-    if values is not None:
-        operator.inputs[1] = editor.add_constant(values.swapaxes(-1, -2))
-        return [operator]
-    order = np.array([*range(len(shape) - 2), len(shape) - 1, len(shape) - 2], "int32")
-    operator.inputs[1] = editor.add_tensor(np.take(shape, order), "float32")
-    return [editor.operator("TRANSPOSE", [right, editor.add_constant(order)], operator.inputs[1]), operator]
-
-
-_RULES = {"SIGN": _sign, "SELECT": _select, "BATCH_MATMUL": _matmul}
+_RULES = {"SIGN": _sign, "SELECT": _select}
 
 
 def real_first_by_counting(mask: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from keras_mmfusion.exporting.tflite_editor import Editor, quantization
 
 # A smaller kernel would save less than its extra operation takes.
-MIN_KERNEL_SIZE = 256
+_MIN_SIZE = 256
 # The version of DEQUANTIZE that reads each type.
 _VERSIONS = {"float16": 3, "int8": 5}
 
@@ -19,8 +19,8 @@ def quantize_weights(content: bytes, dtype: str, exact: np.ndarray) -> bytes:
     editor = Editor(content)
     for editor.graph in editor.model.subgraphs:  # noqa: B020
         for tensor in range(len(editor.graph.tensors)):
-            kernel = editor.values(tensor) if editor.dtype(tensor) == "float32" else None
-            if not _is_kernel(kernel) or np.isin(kernel, exact).all():
+            kernel = editor.values(tensor)
+            if not is_kernel(kernel) or np.isin(kernel, exact).all():
                 continue
             if (narrow := _narrowed(editor, kernel, dtype)) is not None:
                 editor.graph.tensors[tensor].buffer = 0
@@ -29,9 +29,11 @@ def quantize_weights(content: bytes, dtype: str, exact: np.ndarray) -> bytes:
     return editor.to_bytes()
 
 
-def _is_kernel(values: np.ndarray | None) -> bool:
+def is_kernel(values: np.ndarray | None, narrowest: int = 2) -> bool:
     """A matrix, or a stack of them. Biases and statistics are vectors."""
-    return values is not None and values.size >= MIN_KERNEL_SIZE and values.ndim > 1 and min(values.shape[-2:]) > 1
+    if values is None or values.dtype != "float32" or values.size < _MIN_SIZE or values.ndim < 2:
+        return False
+    return min(values.shape[-2:]) >= narrowest
 
 
 def _narrowed(editor: Editor, kernel: np.ndarray, dtype: str) -> int | None:

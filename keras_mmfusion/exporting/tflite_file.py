@@ -11,6 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from keras_mmfusion.exporting.integers import to_integers
 from keras_mmfusion.exporting.interface import METADATA_KEY, Call, Interface
+from keras_mmfusion.exporting.layout import lay_out
 from keras_mmfusion.exporting.micro_operations import for_micro, real_first_by_counting
 from keras_mmfusion.exporting.probes import Probe
 from keras_mmfusion.exporting.quantizing import quantize_weights
@@ -46,6 +47,7 @@ def write(model: FusionModel, interface: Interface, path: Path) -> None:
     editor.graph.inputs = [entries[alias].tensorIndex for alias in aliases]  # TFLite Micro knows them only by place
     if static:
         for_micro(editor)
+        lay_out(editor)
     editor.set_metadata(METADATA_KEY, interface.to_json())
     path.write_bytes(editor.to_bytes())
 
