@@ -1,6 +1,5 @@
 import io
 import json
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ import pytest
 import keras_mmfusion as mmf
 from keras_mmfusion.data.tables import text_table
 from keras_mmfusion.inference.continuous import cutter
+from keras_mmfusion.inference.continuous.buffer import Buffer
 from mmfusion_cli.main import main
 from tests.helpers import close, normal, randomize, small
 from tests.workflows.pooled import pooled
@@ -54,6 +54,13 @@ def test_the_windows_are_those_that_load_cuts(layout, options, frames, tmp_path,
     close(table["confidence"].to_numpy(), expected.max(axis=1))
     assert table["prediction"].tolist() == [model.spec.class_names[index] for index in expected.argmax(axis=1)]
     same_rows(mmf.timeline(model, frames).assign(recording="new"), table)
+
+
+@pytest.mark.parametrize("layout", ["log", "files"])
+def test_a_timeline_that_is_saved_beside_its_recording_is_not_read(layout, tmp_path):
+    model = model_of(layout)
+    write({"new": log()} if layout == "log" else sensors(), tmp_path)
+    same_rows(mmf.timeline(model, tmp_path, output=tmp_path / "timeline.csv"), mmf.timeline(model, tmp_path))
 
 
 def dates(seconds, zone=None):
@@ -126,22 +133,18 @@ def test_many_recordings_whose_labels_are_ignored(tmp_path):
 
 @pytest.mark.parametrize("layout", ["log", "files"])
 def test_a_long_file_is_read_a_piece_at_a_time(layout, tmp_path, monkeypatch):
-    def run(seconds):
-        # Some pieces' times, taken alone, would look like a spreadsheet's dates.
-        frames = (log if layout == "log" else sensors)(seconds=seconds, start=36400.00001)
-        path = write(frames, tmp_path / f"{seconds}{'.csv' * (layout == 'log')}")
-        tracemalloc.start()
-        table, peak = mmf.timeline(model, path, hop=10), tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return table, peak
+    def counting(self, *arguments):
+        append(self, *arguments)
+        held.append(len(self.steps.values))
 
-    model = model_of(layout)
-    whole, _ = run(400)
-    monkeypatch.setattr(text_table, "PIECE_BYTES", 2**16)
-    monkeypatch.setattr(text_table, "_SMALL_BYTES", 0)
-    (table, short), (_, long) = run(400), run(1600)
-    same_rows(table, whole)
-    assert long < 1.5 * short
+    # Some pieces' times, taken alone, would look like a spreadsheet's dates.
+    frames = (log if layout == "log" else sensors)(seconds=200, start=36450.00001)
+    model, path = model_of(layout), write(frames, tmp_path / ("new.csv" if layout == "log" else "new"))
+    whole, append, held = mmf.timeline(model, path), Buffer.append, []
+    monkeypatch.setattr(text_table, "PIECE_BYTES", 2**13)
+    monkeypatch.setattr(Buffer, "append", counting)
+    same_rows(mmf.timeline(model, path), whole)
+    assert 0 < max(held) < 1000
 
 
 def test_smoothing_and_episodes(monkeypatch):

@@ -14,7 +14,7 @@ from keras_mmfusion.data.labels import is_blank
 from keras_mmfusion.data.options import SECONDS, Options
 from keras_mmfusion.data.readers.layout import ONLY, Entry, bare, path_key
 from keras_mmfusion.data.readers.npy import read_npy_stream
-from keras_mmfusion.data.readers.registry import dataset_format, open_table
+from keras_mmfusion.data.readers.registry import dataset_format, open_table, start_of
 from keras_mmfusion.data.readers.study import find_study
 from keras_mmfusion.data.source import RawStream, Recording, Source
 from keras_mmfusion.data.streams import join_by_name, steps_with_values, to_numbers
@@ -25,6 +25,8 @@ from keras_mmfusion.data.tables.table import FrameTable, Table
 Parts = Iterator[Recording]
 # The column that stands in for a data frame's dates.
 _SECONDS = "time (s)"
+# How a saved timeline starts, which may lie beside its recording.
+_OURS = b"recording,start,end,prediction,"
 
 
 class PartReader(StepTables):
@@ -145,7 +147,7 @@ def recordings_in(data: Any, options: Options, source: Source) -> Iterator[list[
         raise ValueError(f"'{path}' holds samples that are cut already ({found.title}). `mmf.predict` takes those.")
     groups = defaultdict(list)
     for entry in find_study(path, options, source)[0]:
-        if entry.stream is None or options.wants(entry.stream):
+        if (entry.stream is None or options.wants(entry.stream)) and start_of(entry.path, len(_OURS)) != _OURS:
             groups[entry.recording and (path_key(entry.recording) if entry.stream else entry.recording)].append(entry)
     for entries in groups.values():
         name = entries[0].recording
