@@ -80,7 +80,7 @@ def test_a_search_sets_the_models_options_and_its_best_is_pickled():
     with pytest.raises(NotFittedError):
         clone(best).predict(STREAMS)
     close(clone(best).fit(STREAMS, CLASSES).predict_proba(STREAMS), best.predict_proba(STREAMS))
-    with pytest.raises(ValueError, match="no option .'widht'"):
+    with pytest.raises(ValueError, match=r"no option .'widht'"):
         clone(best).set_params(widht=3).fit(STREAMS, CLASSES)
 
 

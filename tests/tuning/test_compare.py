@@ -1,12 +1,16 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 import keras_mmfusion as mmf
+from benchmarks.verdicts import share_of_verdicts
 from keras_mmfusion.training.callback import RecipeCallback
 from keras_mmfusion.tuning.comparison import Comparison
 from keras_mmfusion.tuning.contest import Contestant, line_up
+from keras_mmfusion.tuning.significance import gap_over_folds, gap_over_seeds, holm
 from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.registry import Recipe, register
 from mmfusion_cli.main import main
@@ -87,6 +91,72 @@ def test_validation_picks_the_rivals_and_the_seeds_spread_decides(scores, verdic
     assert verdict in Comparison([contestant(None, 0.9, scores), *singles], "accuracy").verdict
 
 
+@pytest.mark.parametrize("spread", [1, 3])
+def test_three_seeds_with_no_true_difference_seldom_give_a_verdict(spread):
+    trials = np.random.default_rng(0).normal(size=(2000, 2, 3))
+    assert np.mean([gap_over_seeds(spread * a, b, np.zeros(0)).p < 0.05 for a, b in trials]) <= 0.05
+
+
+@pytest.mark.parametrize("folds", [None, 5])
+def test_the_luck_of_the_held_out_people_is_no_verdict_and_a_large_gain_is(folds):
+    assert share_of_verdicts(folds, luck=0.05, trials=20) <= 0.05
+    assert share_of_verdicts(folds, luck=0.05, trials=3, gain=2) == 1
+
+
+def test_the_tests_are_scipys():
+    ours, theirs = normal(2, 5).astype("float64")
+    paired = stats.ttest_rel(ours, theirs).statistic
+    gap = gap_over_folds(np.mean(ours - theirs), ours - theirs, np.zeros(0))
+    assert gap.p == pytest.approx(2 * stats.t.sf(abs(paired) / (1 + 5 / 4) ** 0.5, 4))
+    welch = stats.ttest_ind(ours, theirs, equal_var=False).statistic
+    assert gap_over_seeds(ours, theirs, np.zeros(0)).p == pytest.approx(2 * stats.t.sf(abs(welch), 4))
+    steady = gap_over_seeds(np.full(3, np.mean(ours)), np.full(3, np.mean(theirs)), ours - theirs)
+    assert steady.interval == pytest.approx(stats.ttest_rel(ours, theirs).confidence_interval())
+    assert holm([0.04, 0.01, 0.03, 0.7]) == pytest.approx([0.09, 0.04, 0.09, 0.7])
+
+
+def test_variants_share_their_folds_and_make_a_papers_table(tmp_path):
+    def hits(targets, outputs):
+        return np.sum(outputs.argmax(axis=1) == targets)
+
+    variants = {"full": "pooled", "=../w_2 | 5%": ("pooled", {"width": 2}), "one": ("pooled", {"width": 1})}
+    settings = {"folds": 2, "epochs": 1, "verbose": 0}
+    metrics = ["f1_macro", "recall/class 1", hits]
+    found = mmf.compare(uneven_data(), variants, metrics=metrics, width=6, directory=tmp_path, **settings)
+    table = pd.read_csv(tmp_path / "comparison.csv")
+    assert table["label"].tolist() == ["full", "'=../w_2 | 5%", "one"]
+    assert (found.metric, found.baseline, len(found.tests)) == ("f1_macro", "full", 6)
+    alone = mmf.cross_validate("pooled", uneven_data(), width=2, **settings)
+    expected = alone.mean["f1_macro"], alone.folds["f1_macro"].std(), alone.mean["f1_macro"] - table["f1_macro"][0]
+    assert table.loc[1, ["f1_macro", "f1_macro_std", "f1_macro_difference"]].tolist() == pytest.approx(
+        expected, abs=1e-6
+    )
+    assert table["parameters"].is_monotonic_decreasing and table["hits_p"].isna().tolist() == [True, False, False]
+    assert rf"| =../w_2 \| 5% | {expected[0]:.3f} ± {expected[1]:.3f} |" in (tmp_path / "comparison.md").read_text()
+    assert rf"=../w\_2 \textbar{{}} 5\% & {expected[0]:.2f} $\pm$" in found.to_latex(digits=2)
+    assert (tmp_path / "learning-curves.png").read_bytes().startswith(b"\x89PNG")
+    assert len([path for path in tmp_path.iterdir() if path.is_dir()]) == 3
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        found.to_csv(tmp_path / "comparison.csv")
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "message"),
+    [
+        ({"a": ("pooled", 3)}, {}, "a pair of a model and a dict"),
+        ({"a": "pooled", "b": ("pooled", {"widht": 3})}, {}, "no option"),
+        ({"a": "pooled"}, {"baseline": "b"}, "`baseline` must be one of"),
+        (["pooled", ("pooled", {"width": 3})], {}, "Two rows are called 'pooled'"),
+        ("pooled", {"metrics": ["rmse"]}, "`metrics` must be one of"),
+        ({}, {}, "at least one model"),
+    ],
+)
+def test_mistakes_are_named_before_any_training(models, options, message, monkeypatch):
+    monkeypatch.delattr(RecipeCallback, "run")
+    with pytest.raises(ValueError, match=message):
+        mmf.compare(uneven_data(), models, **options)
+
+
 def test_a_model_that_diverges_is_listed_and_a_mistake_stops_all():
     found = mmf.compare(uneven_data(), "pooled", seeds=1, **SMALL | {"batch_size": 4, "pooled/learning_rate": 1e30})
     assert list(found.failures) == ["pooled"] and "not finite" in found.table
@@ -96,7 +166,8 @@ def test_a_model_that_diverges_is_listed_and_a_mistake_stops_all():
 
 
 def test_the_command(tmp_path, capsys):
-    words = ["compare", "watch", "--models", "pooled", "--no-baselines", "--seeds", "2", "--set", "batch_size=512"]
-    assert main([*words, "--directory", str(tmp_path), "--json"]) == 0
-    (row,) = json.loads(capsys.readouterr().out)["rows"]
-    assert [run["seed"] for run in row["runs"]] == [0, 1]
+    words = ["compare", "watch", "--models", "pooled", "--variant", "thin", "pooled", "width=2", "--seeds", "2"]
+    assert main([*words, "--epochs", "1", "--set", "batch_size=512", "--directory", str(tmp_path), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert [[run["seed"] for run in row["runs"]] for row in result["rows"]] == [[0, 1]] * 2
+    assert [(test["label"], test["p"]) for test in result["tests"]] == [("thin", None)]

@@ -51,7 +51,7 @@ def test_each_person_is_scored_by_a_model_that_never_saw_them_and_the_run_resume
     close(again.outputs, found.outputs)
     monkeypatch.delattr(RecipeCallback, "run")  # nothing may train again
     mmf.cross_validate("pooled", people_data(), folds="group", directory=tmp_path, **QUICK)
-    with pytest.raises(FileExistsError, match="a cross-validation that differs in .*folds"):
+    with pytest.raises(FileExistsError, match=r"a cross-validation that differs in .*folds"):
         mmf.cross_validate("pooled", people_data(), folds=2, directory=tmp_path, **QUICK)
     for options, message in [({"widht": 3}, "no option"), ({"folds": 5}, "but the data has 4")]:
         with pytest.raises(ValueError, match=message):
@@ -153,7 +153,7 @@ def test_a_search_scores_its_trials_over_folds_that_leave_the_test_split_alone(t
         mmf.train("pooled", data, verbose=0, **search.best_options),
     )
     close(mmf.predict(saved, data.test), mmf.predict(trained, data.test))
-    with pytest.raises(FileExistsError, match="differs in .*folds"):
+    with pytest.raises(FileExistsError, match=r"differs in .*folds"):
         mmf.tune("pooled", data, max_trials=2, directory=tmp_path, **QUICK)
 
 
