@@ -4,6 +4,7 @@ Every product with a kernel becomes an integer one, and so does all that lies be
 bits. The inputs' scaling, the norms and the softmaxes stay in float32, where quantising costs most of the accuracy.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 
@@ -46,10 +47,8 @@ def to_integers(content: bytes, samples: Sequence[Arrays], error_of: Callable[[b
         if error_of(result := build(kernels, between)) <= aim:
             return result
     kernels.sort(key=lambda kernel: error_of(build([kernel])))
-    for count in range(len(kernels) - 1, 0, -1):
-        if error_of(result := build(kernels[:count])) <= aim:
-            break
-    return result
+    harmless = bisect_right(range(1, len(kernels)), aim, key=lambda count: error_of(build(kernels[:count])))
+    return build(kernels[: max(harmless, 1)])
 
 
 def _kernel_of(editor: Editor, operator: Operator) -> int | None:

@@ -22,7 +22,6 @@ _STEPS_IF_UNKNOWN = 4
 _BATCHING = """max_batch_size { value: 32 }
 batch_timeout_micros { value: 2000 }
 max_enqueued_batches { value: 100 }
-pad_variable_length_inputs: true
 """
 
 
@@ -36,7 +35,8 @@ def write(model: FusionModel, interface: Interface, path: Path) -> None:
     request = {"signature_name": signature, "inputs": {name: x.tolist() for name, x in sample.items()}}
     (extra / "request.json").write_text(json.dumps(request) + "\n")
     if not interface.form.steps:
-        (extra / "batching.config").write_text(_BATCHING)
+        pads = json.dumps(not model.padding_is_data)
+        (extra / "batching.config").write_text(f"{_BATCHING}pad_variable_length_inputs: {pads}\n")
     with tf.io.TFRecordWriter(str(extra / "tf_serving_warmup_requests")) as records:
         records.write(_prediction_log(signature, sample))
 

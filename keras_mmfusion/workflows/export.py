@@ -54,8 +54,7 @@ def export(
     path = Path(path).expanduser()
     target = formats.format_for(path)
     scored, calibrating = _splits(model, data)
-    used = [*scored, *calibrating] if quantize == "full_int8" or not scored else scored
-    form = choose_form(model, used, static, masks, quantize, streaming, waveform)
+    form = choose_form(model, [*scored, *calibrating], static, masks, quantize, streaming, waveform)
     if quantize and target is not formats.TFLITE:
         raise ValueError(f"`quantize` is for .tflite files, but '{path}' asks for {target.name}.")
     if streaming:

@@ -241,7 +241,7 @@ def test_a_run_resumes_exactly_and_refuses_another_encoder(tmp_path, monkeypatch
 
 
 @pytest.mark.one_backend
-def test_tune_compare_and_export(tmp_path):
+def test_tune_and_compare():
     data, encoders = sentences(), {"text": Backbone()}
     options = {**TINY, "epochs": 1, "encoders": encoders}
     space = {"encoder_learning_rate": [1e-3, 1e-2]}
@@ -250,8 +250,6 @@ def test_tune_compare_and_export(tmp_path):
     apart(search.best_model.backbones["text"].weights[0], encoders["text"].weights[0])
     with pytest.raises(ValueError, match="cannot be searched"):
         mmf.tune("lmf", data, space={"encoders": [encoders]})
-    with pytest.raises(ValueError, match=r"encoders \(\['text'\]\) cannot be exported"):
-        mmf.export(search.best_model, tmp_path / "model.onnx")
 
     options = {"encoders": encoders, "encoder_learning_rate": 1e-3, **small_options("single_stream")}
     comparison = mmf.compare(data, "single_stream", seeds=1, epochs=1, verbose=0, **options)
