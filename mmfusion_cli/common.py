@@ -3,8 +3,6 @@
 import argparse
 import contextlib
 import json
-import zipfile
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -33,20 +31,20 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
 
 
+def named(arguments: argparse.Namespace, name: str) -> Any:
+    """The function or class of this name that a module of `--import` defines, or else the name itself."""
+    found = (getattr(module, name, None) for module in arguments.modules)
+    return next(filter(callable, found), name)
+
+
 def load_model(name: str) -> "FusionModel":
-    from keras_mmfusion.inference.outputs import require_zoo_model  # chooses the backend, so it comes before Keras
-
-    # isort: split
-    import keras
-
-    from keras_mmfusion.zoo.registry import list_models, lookup
+    from keras_mmfusion.inference.outputs import require_zoo_model
+    from keras_mmfusion.zoo import list_models
+    from keras_mmfusion.zoo.presets import AUTO
+    from keras_mmfusion.zoo.saved_models import load_saved
+    from keras_mmfusion.zoo.sources import entry_for
 
     model, colon, weights = name.partition(":")
-    if colon and model in list_models():
-        return lookup(model).builder(weights=weights)
-    path = Path(name, "model.keras") if Path(name).is_dir() else Path(name)
-    if not path.exists():
-        raise FileNotFoundError(f"There is no model at '{path}'. 'mmfusion train' makes one.")
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"'{path}' is not a whole .keras file.")
-    return require_zoo_model(keras.saving.load_model(path, compile=False))
+    if colon and model in (AUTO, *list_models()):
+        return entry_for(model).builder(weights=weights)
+    return require_zoo_model(load_saved(name))

@@ -10,7 +10,7 @@ from keras_mmfusion.data.recycling import Recycler
 
 
 class Batches(keras.utils.PyDataset):
-    """Yields (inputs with int32 masks, labels). See `Split.batches`.
+    """Yields (inputs with int32 masks, labels), and then the split's weights if it has any. See `Split.batches`.
 
     Attributes:
         epoch: The epoch that starts next. It and the seed decide the order.
@@ -33,14 +33,15 @@ class Batches(keras.utils.PyDataset):
     def __len__(self) -> int:
         return len(self._plan)
 
-    def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
         rows, steps = self._plan[index]
         if not compiles_each_shape():
             steps = self._lengths[rows].max(axis=0)
         labels = self.split.labels[rows]
         if self.split.spec.per_step:
             labels = np.pad(labels[:, : steps[0]], [(0, 0), (0, max(steps[0] - labels.shape[1], 0)), (0, 0)])
-        return assemble(self.split.streams, rows, steps, self._zeros), labels
+        batch = assemble(self.split.streams, rows, steps, self._zeros), labels
+        return batch if self.split.weights is None else (*batch, self.split.weights[rows])
 
     def on_epoch_begin(self) -> None:
         self._plan = self._make_plan()

@@ -18,9 +18,11 @@ _PASSAGE_STEPS = 8
 
 def remembered(provenance: Record | None, split: Split, has_past: bool) -> dict[str, Any]:
     """The provenance with this split added. `has_past` is for a model that was trained before it had any."""
-    record: dict[str, Any] = dict(
-        provenance or {"salt": f"{int(split.content_keys.sum()) >> 16:x}", "complete": not has_past}
-    )
+    record: dict[str, Any] = {
+        "salt": f"{int(split.content_keys.sum()) >> 16:x}",
+        "complete": not has_past,
+        **(provenance or {}),
+    }
     role = "valid" if split.name == "valid" else "train"
     marks = np.union1d(_known(record, role), _kept_marks(split, record["salt"]))
     record[role] = base64.b64encode(marks.astype("<u8").tobytes()).decode()
@@ -35,28 +37,31 @@ def seen(provenance: Record | None, training_record: Record | None, split: Split
     none = np.zeros(len(split), bool)
     if split.name == "train":
         return none
-    if training_record and not (provenance and provenance["complete"]) and Reading.of(split.spec).drawn:
+    if training_record and not (provenance and provenance.get("complete")) and Reading.of(split.spec).drawn:
         _check_same_draw(training_record["data_hash"], split)
-    if not provenance:
+    if not provenance or "salt" not in provenance:  # a preset has no hashes
         return none
     trained = _known(provenance, "train")
     known = trained if split.name == "valid" else np.union1d(trained, _known(provenance, "valid"))
-    found = np.asarray(np.isin(_marks(split, provenance["salt"]), known).any(axis=0))
-    for row, _, passages in _passages(split, provenance["salt"]) if len(known) else ():
-        found[row] |= (known.take(np.searchsorted(known, passages), mode="clip") == passages).any()
-    # The stub at a recording's end is too short to be known by itself.
-    recordings = np.char.rpartition(split.ids.astype(str), "@")[:, 0]
-    steps = np.max([stream.lengths for stream in split.streams.values()], axis=0)
-    found |= (
-        (recordings != "") & (steps < min(steps.max(), 2 * _PASSAGE_STEPS)) & np.isin(recordings, recordings[found])
-    )
+    found = _among(known, split, provenance["salt"])
     # Twins and shared people within the very dataset that it trained on are that dataset's own design.
     others = split.fitted_on[: 1 if split.name == "valid" else 2]
     if found.any() and others and not any(np.isin(split.ids, part.ids).any() for part in others):
         own = np.concatenate([_kept_marks(part, provenance["salt"]) for part in others])
-        if np.isin(known, own).all():
-            return none
+        if np.isin(known, own).all() or np.isin(own, known).all():  # the second, after `weights=`
+            return _among(np.setdiff1d(known, own), split, provenance["salt"])
     return found
+
+
+def _among(known: np.ndarray, split: Split, salt: str) -> np.ndarray:
+    found = np.asarray(np.isin(_marks(split, salt), known).any(axis=0))
+    for row, _, passages in _passages(split, salt) if len(known) else ():
+        found[row] |= (known.take(np.searchsorted(known, passages), mode="clip") == passages).any()
+    # The stub at a recording's end is too short to be known by itself.
+    recordings = np.char.rpartition(split.ids.astype(str), "@")[:, 0]
+    steps = np.max([stream.lengths for stream in split.streams.values()], axis=0)
+    stubs = (recordings != "") & (steps < min(steps.max(), 2 * _PASSAGE_STEPS))
+    return found | (stubs & np.isin(recordings, recordings[found]))
 
 
 def _check_same_draw(data_hash: str, split: Split) -> None:

@@ -15,6 +15,7 @@ from keras_mmfusion.features.extractor import Extractor
 from keras_mmfusion.features.media import Clip
 from keras_mmfusion.files import atomic_write
 from keras_mmfusion.version import __version__
+from keras_mmfusion.zoo.code_hash import code_hash
 
 
 def default_folder() -> Path:
@@ -36,6 +37,8 @@ def _digest(path: Path, *version: int) -> str:
 def features_of(extractor: Extractor, sources: Sequence[Any], folder: Path | None) -> Iterator[np.ndarray | None]:
     """What `extractor.compute` gives for each sentence, clip or None. Only what the folder lacks is computed."""
     config = extractor.to_config()
+    if code := code_hash(type(extractor)):  # a user's own extractor may have been edited
+        config |= {"code of the class": code}
     for start in range(0, len(sources), extractor.batch_size):
         batch = sources[start : start + extractor.batch_size]
         if folder is None:

@@ -1,17 +1,10 @@
-"""From a config to its extractor. The kinds are a closed table, so a config can name no code."""
+"""From a config to its extractor. A config names only a kind that is imported already, and so no code."""
 
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from keras_mmfusion.features.extractor import Extractor
-from keras_mmfusion.features.frames import Frames
-from keras_mmfusion.features.landmarks import Landmarks
-from keras_mmfusion.features.log_mel import LogMel
-from keras_mmfusion.features.speech import Speech
-from keras_mmfusion.features.text import Text, Tokens
-
-KINDS: dict[str, type[Extractor]] = {cls.kind: cls for cls in (Text, Tokens, LogMel, Speech, Landmarks, Frames)}
+from keras_mmfusion.features.extractor import KINDS, Extractor
 
 
 def from_config(config: Extractor | Mapping[str, Any] | str) -> Extractor:
@@ -22,7 +15,10 @@ def from_config(config: Extractor | Mapping[str, Any] | str) -> Extractor:
         raise ValueError(f"Expected an extractor, such as `mmf.features.LogMel()`, or its config, but got {config!r}.")
     options = {"kind": config} if isinstance(config, str) else dict(config)
     if (cls := KINDS.get(kind := str(options.pop("kind", None)))) is None:
-        raise ValueError(f"There is no extractor {kind!r}. This version has {list(KINDS)}.")
+        raise ValueError(
+            f"There is no extractor {kind!r}: the kinds are {sorted(KINDS)}. If it is your own, import its module "
+            "first, or give that with --import."
+        )
     known = [option.name for option in fields(cls)]
     if unknown := [name for name in options if name not in known]:
         raise ValueError(f"The extractor {kind!r} has no option {unknown}. Its options are {known}.")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_table, prediction_batches
@@ -11,14 +12,19 @@ from keras_mmfusion.data.frames import pair_by_index
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.data.streams import join_by_name, steps_first, to_streams
+from keras_mmfusion.inference.flags import flags_of, warn_of_flags
 from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.own_model import OwnModel, wrapped
 
 
 def require_zoo_model(model: Any, data: Any = None) -> FusionModel:
-    if not isinstance(model, FusionModel):
-        raise ValueError(f"Expected a model from `mmf.zoo`, `mmf.train` or `mmf.interop`, but got {model!r}.")
-    return model
+    """The model or, for a plain Keras model, a zoo model around it. A labelled split as `data` gives it a task."""
+    if isinstance(model, FusionModel):
+        return model
+    if not isinstance(model, keras.Model):
+        raise ValueError(f"Expected a model from `mmf.zoo` or `mmf.train`, or a Keras model, but got {model!r}.")
+    return wrapped(model, data.spec if isinstance(data, Split) and data.labelled else None)
 
 
 def output_names(model: FusionModel) -> list[str]:
@@ -26,8 +32,11 @@ def output_names(model: FusionModel) -> list[str]:
     return list((model.include_top and model.spec.class_names) or (f"output_{i}" for i in range(count)))
 
 
-def model_outputs(model: FusionModel, data: Any, batch_size: int) -> np.ndarray:
+def model_outputs(model: FusionModel, data: Any, batch_size: int, warn: bool = False) -> np.ndarray:
+    """With `warn`, it says so if samples are unlike the training data."""
     streams, uneven = read_streams(model, data)
+    if warn:
+        warn_of_flags(flags_of(model, streams))
     lengths = length_table(streams, model.spec.aligned)
     if isinstance(data, Split):
         rounded = uneven and compiles_each_shape()
@@ -70,4 +79,6 @@ def read_streams(model: FusionModel, data: Any) -> tuple[dict[str, Ragged], bool
     inputs, _ = join_by_name(data, spec.feature_names)
     streams, uneven = to_streams(inputs, None, spec.aligned, spec.streams, keep_positions=spec.per_step)
     model.check_padding(uneven)
+    if isinstance(model, OwnModel):
+        model.check_lengths({name: int(stream.lengths.max()) for name, stream in streams.items()})
     return streams, uneven

@@ -14,18 +14,24 @@ import numpy as np
 from keras_mmfusion import checks
 from keras_mmfusion.data import Dataset, Split
 from keras_mmfusion.inference.outputs import model_outputs
-from keras_mmfusion.layers.inner.stem import LEARNED_WIDTH
+from keras_mmfusion.inference.scoring import output_rows
+from keras_mmfusion.layers.inner.stem import raw_streams
 from keras_mmfusion.training.blending import fold_rows, weigh_members
+from keras_mmfusion.training.objective import check_objective
 from keras_mmfusion.training.recipe import RECIPE_OPTIONS
 from keras_mmfusion.training.run import announcer, train_model
 from keras_mmfusion.training.run_folder import RunFolder, run_record
+from keras_mmfusion.training.sample_weights import weighted
+from keras_mmfusion.training.settings import stated_settings
 from keras_mmfusion.training.solving import solve
 from keras_mmfusion.zoo.blend import Blend
 from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.presets import AUTO
 from keras_mmfusion.zoo.summary_trees import SummaryTrees
 
-AUTO = "auto"
+# A callback would see several runs, and no tree or ridge regression could minimise a given loss.
+_OPTIONS = (*RECIPE_OPTIONS, "class_weight", "sample_weight", "objective", "weight_decay")
 _SECONDS = 120
 _SECONDS_A_SAMPLE = 0.03
 # A smaller validation split cannot weigh the members, so folds of the training split do.
@@ -56,6 +62,7 @@ class _Trainer:
     deadline: float
     folder: Path | None
     options: dict[str, Any]
+    every_member: dict[str, Any]
     say: Callable[[str], None]
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -80,7 +87,11 @@ class _Trainer:
     def _trees(self, data: Dataset) -> FusionModel:
         keras.utils.set_random_seed(self.seed)
         leaves = max(min(len(data.train), 512, max(_LEAF_NUMBERS // data.spec.num_outputs, 64)), 2)
-        solve(model := build(SummaryTrees, data, leaves=leaves), data.train, data.valid.select(np.arange(0)))
+        solve(
+            model := build(SummaryTrees, data, leaves=leaves, **self.every_member),
+            data.train,
+            data.valid.select(np.arange(0)),
+        )
         return model
 
     def _registered(self, name: str, data: Dataset, label: str, fold: int) -> FusionModel:
@@ -88,9 +99,10 @@ class _Trainer:
             "seed": self.seed + fold,
             "directory": self.folder and self.folder / label,
             "verbose": 0,
+            "calibrate": False,  # the blend is calibrated as a whole
         }
         options = {} if name == "minirocket" else self.options
-        return train_model(name, data, callbacks=[_StopAt(self.deadline)], **settings, **options)
+        return train_model(name, data, callbacks=[_StopAt(self.deadline)], **settings, **options, **self.every_member)
 
 
 def train_auto(
@@ -101,24 +113,36 @@ def train_auto(
     devices: int = 1,
     verbose: int | None = None,
     seconds: float | None = None,
+    callbacks: Any = None,
     **options: Any,
 ) -> FusionModel:
     """See `mmf.train`."""
     started, options = time.monotonic(), {key: value for key, value in options.items() if value is not None}
-    if unknown := sorted({*options, *(["devices"] if devices != 1 else [])} - set(RECIPE_OPTIONS)):
-        raise ValueError(f"'auto' has no option {unknown}. Its options are {sorted(['seconds', *RECIPE_OPTIONS])}.")
+    given = {*options, *(["devices"] if devices != 1 else []), *(["callbacks"] if callbacks else [])}
+    if unknown := sorted(given - set(_OPTIONS)):
+        raise ValueError(
+            f"'auto' has no option {unknown}, since it trains several unlike models. Its options are "
+            f"{sorted(['seconds', 'weights', *_OPTIONS])}. For the others, name one model."
+        )
     data.train.require_samples().require_labels()
+    if "objective" in options:
+        check_objective(options["objective"], data.valid if len(data.valid) else data.train)
+    checks.non_negative("weight_decay", options.get("weight_decay", 0))
+    stated = [*options, *(() if seconds is None else ["seconds"])]
     usual = max(_SECONDS, _SECONDS_A_SAMPLE * len(data.train))
     seconds = usual if seconds is None else checks.non_negative("seconds", seconds)
-    say, record = announcer(verbose != 0), run_record(AUTO, seed, {"seconds": seconds, **options}, data)
-    folder = None if directory is None else RunFolder(Path(directory))
-    if folder and (finished := folder.claim(record)):
+    original, data = data, weighted(data, options)
+    record = run_record(AUTO, seed, {"seconds": seconds, **options, **stated_settings(options, data.train)}, original)
+    say, folder = announcer(verbose != 0), None if directory is None else RunFolder(Path(directory))
+    if folder and (finished := folder.claim(record, stated)):
         say(finished)
         return keras.saving.load_model(folder.model)
 
     say(f"Training a blend for up to {seconds:.0f} s with {keras.backend.backend()} on {data}.")
     # A tenth is kept for weighing the members and saving.
-    trainer = _Trainer(seed, started + 0.9 * seconds, directory and Path(directory, "members"), options, say)
+    deadline, every_member = started + 0.9 * seconds, {"rare_classes": 0.0} if "class_weight" in options else {}
+    options = {key: value for key, value in options.items() if key not in ("class_weight", "sample_weight")}
+    trainer = _Trainer(seed, deadline, directory and Path(directory, "members"), options, every_member, say)
     by_folds = len(data.valid) < _ENOUGH_TO_VALIDATE and len(data.train) >= 2 * _FOLDS
     members, outputs, targets = (_by_folds if by_folds else _by_validation)(trainer, data)
     weighed, kinds = weigh_members(data.spec, outputs, targets), [kind for kind, _, _ in members]
@@ -144,7 +168,7 @@ _Trained = tuple[list[tuple[str, str, FusionModel]], dict[str, np.ndarray], np.n
 def _fixed_members(data: Dataset) -> list[str]:
     if data.spec.per_step:
         return []
-    return ["trees", *(["minirocket"] if min(data.spec.streams.values()) <= LEARNED_WIDTH else [])]
+    return ["trees", *(["minirocket"] if raw_streams(data.spec) else [])]
 
 
 def _networks(data: Dataset) -> list[str]:
@@ -153,8 +177,7 @@ def _networks(data: Dataset) -> list[str]:
 
 def _outputs(model: FusionModel, split: Split) -> np.ndarray:
     """A row for each of `split.target_rows()`."""
-    outputs = model_outputs(model, split, 32)
-    return outputs[split.real_steps()] if split.spec.per_step else outputs
+    return output_rows(split, model_outputs(model, split, 32))
 
 
 def _by_validation(trainer: _Trainer, data: Dataset) -> _Trained:

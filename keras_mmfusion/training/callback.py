@@ -9,6 +9,8 @@ import keras
 import numpy as np
 
 from keras_mmfusion.layers.inner.stem import USUAL_AUGMENTED
+from keras_mmfusion.metrics import higher_is_better
+from keras_mmfusion.training.resuming import Resumer, state_of
 from keras_mmfusion.zoo.encoders.fine_tuning import changing
 from keras_mmfusion.zoo.registry import Recipe
 
@@ -25,7 +27,12 @@ class Checkpoints(Protocol):
 
 
 class RecipeCallback(keras.callbacks.Callback):
-    """Keras's own callbacks forget their patience, best weights and dropout seeds when a run is resumed."""
+    """Keras's own callbacks forget their patience, best weights and dropout seeds when a run is resumed.
+
+    Args:
+        objective: The validation metric that picks the epoch, if the user names one.
+        start: The validation logs of the starting weights, if they are a candidate too.
+    """
 
     def __init__(
         self,
@@ -34,6 +41,8 @@ class RecipeCallback(keras.callbacks.Callback):
         validation_size: int,
         folder: Checkpoints | None,
         say: Callable[[str], None],
+        objective: str | None = None,
+        start: dict[str, float] | None = None,
     ) -> None:
         super().__init__()
         self.set_model(model)
@@ -43,25 +52,32 @@ class RecipeCallback(keras.callbacks.Callback):
         self.validation_size = validation_size
         self.folder = folder
         self.say = say
+        self.objective = objective
+        self.start = start
         self.history: list[dict[str, float]] = []
-        self.best_weights: list[np.ndarray] = []
+        self.best_weights = [weight.numpy() for weight in self._weights] if start else []
+        self._remembered: np.ndarray | None = None
         self._average: list[np.ndarray] = []
         self._state = [*changing(model, model.variables), *model.optimizer.variables]
         if folder and (checkpoint := folder.load_checkpoint()):
-            self.history, (state, self._average, self.best_weights) = checkpoint
+            self.history, (state, self._average, self.best_weights, *others) = checkpoint
+            self._remembered = others[0][0] if others else None
             for variable, value in zip(self._state, state, strict=True):
                 variable.assign(value.astype(variable.dtype))
             say(f"Resuming after epoch {len(self.history)}.")
 
     @property
     def best_epoch(self) -> int:
-        """Counted from 1: the last epoch tied for the best macro F1 or, where there is none, the lowest loss."""
-        if "val_f1_macro" not in self.history[0]:
-            return 1 + int(np.argmin([logs["val_loss"] for logs in self.history]))
+        """Counted from 1, or 0 for the starting weights. By default by macro F1 or, where there is none, by loss."""
+        candidates, first = ([self.start, *self.history], 0) if self.start else (self.history, 1)
+        name = self.objective or ("f1_macro" if "val_f1_macro" in candidates[0] else "loss")
+        scores = np.nan_to_num([logs[f"val_{name}"] for logs in candidates], nan=np.inf if name == "loss" else 0)
+        if not higher_is_better(name):
+            return first + int(scores.argmin())
+        top = scores.max()
         # Within one standard error is a tie. A strict maximum often keeps a lucky, half-trained early epoch.
-        scores = np.array([logs["val_f1_macro"] for logs in self.history])
-        top = min(scores.max(), 1)
-        return 1 + int(np.flatnonzero(scores >= top - math.sqrt(top * (1 - top) / self.validation_size))[-1])
+        margin = 0 if self.objective else math.sqrt(max(top * (1 - top), 0) / self.validation_size)
+        return first + int(np.flatnonzero(scores >= top - margin)[-1])
 
     @property
     def augmented(self) -> float:
@@ -83,6 +99,12 @@ class RecipeCallback(keras.callbacks.Callback):
         if self._batches is not None:
             fit_options["shuffle"] = False  # they shuffle themselves, by an epoch number that survives resuming
         if not self.done:
+            self._callbacks = callbacks
+            self._rate_set = self._scheduled(len(self.history) - 1) if self.history else self.rate
+            if self.history:
+                callbacks = [*callbacks, Resumer(callbacks, self._remembered, len(self.history))]
+            else:
+                self.model.optimizer.learning_rate = self.rate
             self.model.fit(
                 x,
                 initial_epoch=initial_epoch + len(self.history),
@@ -108,12 +130,18 @@ class RecipeCallback(keras.callbacks.Callback):
             if weight.name == "augmented":
                 weight.assign(np.full(1, share, "float32"))
 
+    def _scheduled(self, epoch: int) -> float:
+        """The rate rises over the first tenth or so, holds, and falls to zero over the second half."""
+        rising, falling = (epoch + 1) / (0.1 * self.epochs + 0.9), (self.epochs - epoch - 0.5) / (0.5 * self.epochs)
+        return self.rate * min(rising, 1, falling)
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._batches is not None:
             self._batches.epoch = epoch
-        # The rate rises over the first tenth or so, holds, and falls to zero over the second half.
-        rising, falling = (epoch + 1) / (0.1 * self.epochs + 0.9), (self.epochs - epoch - 0.5) / (0.5 * self.epochs)
-        self.model.optimizer.learning_rate = self.rate * min(rising, 1, falling)
+        # Once another callback has set the rate, it is that one's to set.
+        ours = math.isclose(self.model.optimizer.learning_rate.numpy(), self._rate_set, rel_tol=1e-5)
+        if ours and not any(isinstance(each, keras.callbacks.LearningRateScheduler) for each in self._callbacks):
+            self.model.optimizer.learning_rate = self._rate_set = self._scheduled(epoch)
         self._augment(self.augmented)
         self._started = time.perf_counter()
 
@@ -139,5 +167,6 @@ class RecipeCallback(keras.callbacks.Callback):
             self.best_weights = self._average
         if self.folder:
             state = [variable.numpy() for variable in self._state]
-            self.folder.save_checkpoint(self.history, [state, self._average, self.best_weights])
+            groups = [state, self._average, self.best_weights, [state_of(self._callbacks)]]
+            self.folder.save_checkpoint(self.history, groups)
         self.model.stop_training |= self.done

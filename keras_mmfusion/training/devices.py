@@ -173,9 +173,25 @@ class _Torch(_Several):
         for state in states:
             state.assign(state.numpy() + np.array([self.rank * _SEED_GAP, 0], state.dtype))
 
+    def callbacks(self, replica: Replica) -> list[keras.callbacks.Callback]:
+        return [*super().callbacks(replica), _FollowTheFirst()]
+
     def wait_for_all(self) -> None:
         if "WORLD_SIZE" in os.environ:
             _barrier()
+
+
+class _FollowTheFirst(keras.callbacks.Callback):
+    """A user's callbacks run only in the first process, so the others take over its stop and its learning rate."""
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        import torch
+
+        state = [self.model.stop_training, float(self.model.optimizer.learning_rate.numpy())]
+        torch.distributed.broadcast_object_list(state)
+        self.model.stop_training, self.model.optimizer.learning_rate = state
+
+    on_epoch_begin = on_train_batch_end = on_epoch_end
 
 
 def _barrier() -> None:

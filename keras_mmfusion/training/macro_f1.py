@@ -10,6 +10,7 @@ from keras import ops
 from keras_mmfusion.layers.base import serializable
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.tasks import task_of
+from keras_mmfusion.training.losses import LossOfTheRun
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 
@@ -30,6 +31,8 @@ class MacroF1(keras.Metric):
             truth, predicted = (ops.one_hot(x, self.outputs, dtype="float32") for x in indices)
         else:
             truth, predicted = (ops.cast(ops.reshape(x, (-1, self.outputs)) > 0.5, "float32") for x in (y_true, y_pred))
+            unknown = ops.isnan(ops.reshape(ops.cast(y_true, "float32"), (-1, self.outputs)))
+            predicted = ops.where(unknown, 0.0, predicted)
         weights = 1.0 if sample_weight is None else ops.reshape(ops.cast(sample_weight, "float32"), (-1, 1))
         self.hits.assign_add(ops.sum(truth * predicted * weights, axis=0))
         self.mentions.assign_add(ops.sum((truth + predicted) * weights, axis=0))
@@ -43,15 +46,18 @@ class MacroF1(keras.Metric):
 
 
 @contextmanager
-def with_macro_f1(model: FusionModel) -> Iterator[None]:
-    """Only for a while, so that the model's own `evaluate` goes on returning its loss and accuracy."""
-    task = task_of(model.spec)
+def with_macro_f1(model: FusionModel, loss: Any = None) -> Iterator[None]:
+    """Only for a while, so that the model's own `evaluate` goes on returning its loss and accuracy.
 
-    def compile_with(extra: list[keras.Metric]) -> None:
+    `loss` takes the place of the model's. It stays afterwards if it is one that a saved file can hold.
+    """
+    task, usual = task_of(model.spec), model.loss
+
+    def compile_with(loss: Any, extra: list[keras.Metric]) -> None:
         own = keras.saving.deserialize_keras_object(metrics) or []
-        model.compile(model.optimizer, model.loss, metrics=[*own, *extra], jit_compile=model.jit_compile)
+        model.compile(model.optimizer, loss or usual, metrics=[*own, *extra], jit_compile=model.jit_compile)
 
     metrics = model.get_compile_config()["metrics"]
-    compile_with([] if task.has_units else [MacroF1(model.spec.num_outputs, task.exclusive)])
+    compile_with(loss, [] if task.has_units else [MacroF1(model.spec.num_outputs, task.exclusive)])
     yield
-    compile_with([])
+    compile_with(None if isinstance(loss, LossOfTheRun) else loss, [])

@@ -17,7 +17,7 @@ from keras_mmfusion.zoo.fusion_model import FusionModel
 class EvenBatches(keras.utils.PyDataset):
     """Yields ((inputs, growth), labels, weights), with rows repeated until every device gets as many.
 
-    The copies of a row share a weight of 1. `growth` is the new number of rows over the old.
+    The copies of a row share its weight. `growth` is the new number of rows over the old.
 
     Args:
         batches: The global batches.
@@ -38,11 +38,11 @@ class EvenBatches(keras.utils.PyDataset):
         return len(self.batches)
 
     def __getitem__(self, index: int) -> tuple[Any, np.ndarray, np.ndarray]:
-        inputs, labels = self.batches[index]
+        inputs, labels, *given = self.batches[index]
         real = len(labels)
         size = math.lcm(real, self.count) if self.whole else real + -real % self.count
         rows = np.arange(size) % real
-        weights = (1 / np.bincount(rows)).astype("float32")
+        weights = ((given[0] if given else 1) / np.bincount(rows)).astype("float32")
         rows = rows if self.rank is None else np.split(rows, self.count)[self.rank]
         growth = np.full(len(rows), size / real, "float32")
         return ({key: value[rows] for key, value in inputs.items()}, growth), labels[rows], weights[rows]
@@ -68,7 +68,7 @@ class Replica(keras.Model):
         self.weighted_loss = keras.metrics.Mean(name="loss")
         self.built = True
         compiled = keras.saving.deserialize_keras_object(original.get_compile_config())
-        self.copy.compile(None, compiled["loss"], auto_scale_loss=False)
+        self.copy.compile(None, original.loss, auto_scale_loss=False)
         self.compile(compiled["optimizer"], weighted_metrics=compiled["metrics"])
         self.optimizer.build(self.trainable_variables)
 
@@ -86,8 +86,7 @@ class Replica(keras.Model):
         return mean * ops.mean(sample_weight * x[1]) / self.summed
 
     def seed_states(self) -> list[keras.Variable]:
-        weights = {id(weight) for weight in self.weights}
-        return [variable for variable in self.variables if id(variable) not in weights]
+        return [variable for variable in self.variables if variable.name == "seed_generator_state"]
 
     def copy_to(self, original: FusionModel) -> None:
         copy_values(self.copy.variables, original.variables)

@@ -80,11 +80,12 @@ class RunFolder:
         self.curves = path / "curves.png"
 
     def finished_by_earlier_release(self) -> str | None:
-        """Its version, if the model here is of an earlier format."""
+        """Its version, if another release made the model here."""
         with suppress(OSError, ValueError, KeyError, TypeError):  # `check_claim` names these
             earlier = json.loads(self.record.read_text())
-            if self.model.exists() and earlier["settings"]["format_version"] < MODEL_FORMAT:
-                return earlier["versions"]["keras_mmfusion"]
+            version = earlier["versions"]["keras_mmfusion"]
+            if self.model.exists() and (version != __version__ or earlier["settings"]["format_version"] < MODEL_FORMAT):
+                return version
         return None
 
     def claim(self, record: dict[str, Any], stated: Collection[str] = ()) -> str | None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import keras_tuner
 
-from keras_mmfusion.training.code_hash import code_hash
 from keras_mmfusion.training.run_folder import as_json, check_claim, write_json
 from keras_mmfusion.tuning.experiment import Experiment, sign_of
 from keras_mmfusion.tuning.hypermodel import SearchSpace
 from keras_mmfusion.tuning.search_result import OUTPUTS, Search
 from keras_mmfusion.tuning.tuner import PROJECT, Tuner, make_oracle
 from keras_mmfusion.version import __version__
+from keras_mmfusion.zoo.code_hash import code_hash
 from keras_mmfusion.zoo.encoders.state import summaries
 
 

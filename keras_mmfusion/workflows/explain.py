@@ -12,8 +12,7 @@ from keras_mmfusion.explaining.influence import influence
 from keras_mmfusion.explaining.internals import internals
 from keras_mmfusion.explaining.sample import Words, as_batch, make_sample, pick
 from keras_mmfusion.features import Clip, model_inputs
-from keras_mmfusion.inference.outputs import read_streams, require_zoo_model
-from keras_mmfusion.workflows.predict import predict
+from keras_mmfusion.inference.outputs import model_outputs, read_streams, require_zoo_model
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 
@@ -41,7 +40,8 @@ def explain(
         draws: How often each stream is made noisy.
         seed: The seed of that noise.
     """
-    spec = require_zoo_model(model).spec
+    model = require_zoo_model(model, sample)
+    spec = model.spec
     noise, draws = checks.non_negative("noise", noise), checks.positive("draws", draws)
     if which is not None and not isinstance(sample, Split):
         raise ValueError("An index or id picks a sample of a split. Give a sentence as `text=`.")
@@ -61,4 +61,5 @@ def explain(
         )
     streams, _ = read_streams(model, data)
     one = make_sample(streams, data, spec, words or {}, text)
-    return Explanation(model, influence(model, one, partial(predict, model), noise, draws, seed), internals(model, one))
+    run = partial(model_outputs, model, batch_size=32)
+    return Explanation(model, influence(model, one, run, noise, draws, seed), internals(model, one))

@@ -31,7 +31,7 @@ def predict(
     longest sample's (for a split, that of its labels), and there are zeros where no stream is real.
 
     Args:
-        model: A zoo model.
+        model: A zoo model, or a Keras model of your own.
         data: A split; or for each stream an array [samples, steps, features] with an optional `<name>_mask`,
             or a list of [steps, features] arrays. None, for a sample or a whole stream, is a missing stream.
             Columns that have names, in a split or in data frames, are matched to the model's by them.
@@ -42,14 +42,15 @@ def predict(
         batch_size: The most samples that run at once.
     """
     checks.positive("batch_size", batch_size)
-    spec = require_zoo_model(model).spec
+    model = require_zoo_model(model, data)
+    spec = model.spec
     if isinstance(data, str | os.PathLike) and text is None and not spec.extractors and Reading.of(spec).timed:
         data = load(data, like=spec, labelled=False, split="test").test
     if not isinstance(data, Split | Mapping) and (text is not None or _names_files(data)):
         data = model_inputs(spec, data, text)
     elif text is not None:
         raise ValueError("`text` goes alone or with a list of files, not with a split or streams.")
-    results = model_outputs(model, data, batch_size)
+    results = model_outputs(model, data, batch_size, warn=True)
     if named:
         return [dict(zip(output_names(model), sample.T.tolist(), strict=True)) for sample in results]
     return results

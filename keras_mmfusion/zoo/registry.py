@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.inner.stem import LEARNED_WIDTH
+from keras_mmfusion.layers.inner.stem import raw_streams
 from keras_mmfusion.spec import Spec
 
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
@@ -35,19 +36,23 @@ class Recipe:
     def rate_for(self, spec: Spec, encoders: Any = None) -> float:
         if self.learning_rate is not None:
             return self.learning_rate
-        return 2e-3 if encoders or max(spec.streams.values()) > LEARNED_WIDTH else 4e-3
+        return 2e-3 if encoders or len(raw_streams(spec)) < len(spec.streams) else 4e-3
 
 
 @dataclass(frozen=True)
 class Entry:
     builder: Callable[..., Any]
     recipe: Recipe
-    choices: Callable[[Spec], Choices]
+    choices: Callable[[Spec], Choices] = lambda spec: {}
 
     def model_class(self, data: Any) -> type:
         """A user's builder need not say what it returns, so it is called, and may refuse the data."""
-        cls = inspect.signature(self.builder, eval_str=True).return_annotation if is_built_in(self.builder) else None
-        return cls if isinstance(cls, type) and cls is not inspect.Signature.empty else type(self.builder(data))
+        return _declared_class(self.builder) or type(self.builder(data))
+
+
+@cache
+def _declared_class(builder: Callable[..., Any]) -> type | None:
+    return inspect.signature(builder, eval_str=True).return_annotation if is_built_in(builder) else None
 
 
 _ENTRIES: dict[str, Entry] = {}
@@ -74,7 +79,7 @@ def is_built_in(definition: Any) -> bool:
 
 def name_of(cls: type) -> str:
     """The name of the built-in model of this class, or else the class's own in lower case."""
-    names = (name for name, entry in _ENTRIES.items() if is_built_in(entry.builder) and entry.model_class(None) is cls)
+    names = (name for name, entry in _ENTRIES.items() if _declared_class(entry.builder) is cls)
     return next(names, cls.__name__.lower())
 
 
@@ -83,6 +88,7 @@ def usual_recipe(cls: type) -> Recipe:
 
 
 def list_models() -> list[str]:
+    """The names that `mmf.train` and `mmf.zoo` know."""
     return sorted(_ENTRIES)
 
 

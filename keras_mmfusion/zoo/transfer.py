@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from keras_mmfusion.layers.inner.stem import LEARNED_WIDTH
+from keras_mmfusion.layers.inner.stem import raw_streams
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.presets import Preset, named_variables
+from keras_mmfusion.zoo.presets import Preset, named_variables, options_of
 from keras_mmfusion.zoo.strides import auto_strides
 
 _OF_ONE_STREAM = re.compile(r"((?:stem|stream_heads|projection|lstms)/[a-z]+_)(\d+)(.*)")
+# The parts whose untrained variables are statistics of the data, which `adapt` fits.
+_SCALING = ("stem/", "head/", "level_head/")
 _OF_THE_OUTPUTS = ("head/output", "head/target", "head/log_prior", "stream_heads/output", "level_head/output")
 
 
@@ -24,11 +26,13 @@ class Transfer:
     Attributes:
         sha256: The checksum of the preset's weights.
         kept, fresh: The names of the model's parts. One that was kept only in part is in both.
+        personal: Whether the data only adjusts the model, which so kept its scaling and all its outputs.
     """
 
     sha256: str
     kept: tuple[str, ...]
     fresh: tuple[str, ...]
+    personal: bool = False
 
     def __str__(self) -> str:
         kept, fresh = (
@@ -63,7 +67,7 @@ def spec_after(old: Spec, new: Spec) -> Spec:
 
 def options_after(preset: Preset, spec: Spec, cls: type[FusionModel]) -> dict[str, Any]:
     """The preset's options, for these streams."""
-    options, matching = dict(preset.options), matching_streams(preset.spec, spec)
+    options, matching = preset.arguments(), matching_streams(preset.spec, spec)
     for key in ("kernel_size", "strides", "width"):
         if isinstance(options.get(key), list):
             old = dict(zip(preset.spec.streams, options[key], strict=True))
@@ -85,20 +89,20 @@ def options_after(preset: Preset, spec: Spec, cls: type[FusionModel]) -> dict[st
 def _strides(kept: dict[str, int], spec: Spec, plain: bool, cls: type[FusionModel]) -> dict[str, int] | int:
     if spec.per_step:
         return 1
-    raw = [] if plain else [name for name, width in spec.streams.items() if width <= LEARNED_WIDTH]
-    auto = auto_strides(spec, raw, cls.strided_lengths)
+    auto = auto_strides(spec, [] if plain else raw_streams(spec), cls.strided_lengths)
     return max(kept.values(), default=auto[0]) if spec.aligned else dict(zip(spec.streams, auto, strict=True)) | kept
 
 
 def copy_weights(preset: Preset, model: FusionModel, with_scaling: bool) -> Transfer:
     old, new = preset.spec, model.spec
-    matching = matching_streams(old, model.stem.spec)
-    old_groups, groups = model.stream_groups(old, preset.options), model.stream_groups(new, model.get_config())
+    # A stream that gains an encoder is matched by what comes out of that.
+    matching = matching_streams(old, new if "encoders" in preset.options else model.stem.spec)
+    old_groups, groups = model.stream_groups(old, preset.options), model.stream_groups(new, options_of(model))
     shares: dict[str, float] = {}
     kept: dict[str, bool] = {}
     fresh: dict[str, bool] = {}
     for key, variable in named_variables(model).items():
-        if not variable.trainable and not with_scaling:
+        if not variable.trainable and not with_scaling and key.startswith(_SCALING):
             continue
         if key == "stem/fitted":
             variable.assign(np.full(1, len(matching) == len(new.streams), "float32"))
@@ -121,7 +125,7 @@ def copy_weights(preset: Preset, model: FusionModel, with_scaling: bool) -> Tran
             source = None  # a bias means nothing without its kernel
         value, share = (value, 0.0) if source is None else _overlay(value, source, taken)
         shares[key] = share
-        variable.assign(value)
+        variable.assign(value.astype(variable.dtype))
         kept[part] = kept.get(part) or share > 0
         fresh[part] = fresh.get(part) or share < 1
     return Transfer(preset.sha256, tuple(filter(kept.get, kept)), tuple(filter(fresh.get, fresh)))

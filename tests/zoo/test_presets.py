@@ -196,5 +196,5 @@ def test_a_run_records_its_preset(tmp_path):
     settings = {"epochs": 1, "verbose": 0, "directory": tmp_path / "run"}
     model = mmf.train("mfn", toy_data(), weights=tmp_path / "preset", **settings)
     assert model.width == (6, 6, 6)
-    with pytest.raises(FileExistsError, match="differs in weights"):
+    with pytest.raises(FileExistsError, match=r"differs in .*weights"):
         mmf.train("mfn", toy_data(), stem_width=8, width=6, memory_units=5, hidden_units=7, **settings)

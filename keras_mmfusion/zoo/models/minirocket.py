@@ -79,6 +79,7 @@ class MiniRocket(ClosedFormModel):
 
         task, labels = task_of(self.spec), split.target_rows()
         weights = sample_weights(task, labels, self.rare_classes)
+        weights = weights if split.weights is None else weights * split.weights
         if task.has_units:
             kernel, bias, _, _ = ridge(features, self.head.standardized(labels), weights)
         else:

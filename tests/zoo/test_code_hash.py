@@ -1,7 +1,7 @@
 import pytest
 
 import keras_mmfusion as mmf
-from keras_mmfusion.training.code_hash import code_hash
+from keras_mmfusion.zoo.code_hash import code_hash
 
 pytestmark = pytest.mark.one_backend
 SOURCE = """

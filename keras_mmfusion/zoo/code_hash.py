@@ -17,15 +17,15 @@ from keras_mmfusion.zoo.registry import is_built_in
 _INSTALLED = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
-def code_hash(cls: type) -> str | None:
-    """Covers the class, and the user's own classes, functions and constants that it names. None if it is built in.
+def code_hash(definition: Any) -> str | None:
+    """Covers a class or function, and the user's own classes, functions and constants that it names; None for ours.
 
     It reads the bytecode, because a notebook has no source file, and a file may have changed since its import.
     So comments and layout do not count, and docstrings and Python's minor version do.
     """
-    if is_built_in(cls):
+    if is_built_in(inner := definition.func if isinstance(definition, partial) else definition):
         return None
-    package, seen = cls.__module__.partition(".")[0], set()
+    package, seen = inner.__module__.partition(".")[0], set()
 
     def is_users(module: str) -> bool:
         top = module.partition(".")[0]
@@ -58,7 +58,7 @@ def code_hash(cls: type) -> str | None:
                 seen.add(value)
                 yield from parts(*_contents(value))
 
-    return hashlib.sha256(repr(list(parts(cls))).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr(list(parts(definition))).encode()).hexdigest()[:16]
 
 
 def _contents(value: Any) -> tuple[list[Any], tuple[str, ...]]:
