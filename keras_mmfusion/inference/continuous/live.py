@@ -4,13 +4,14 @@ import math
 import warnings
 from typing import Any
 
+from keras_mmfusion.data.buckets import compiles_each_shape
 from keras_mmfusion.data.readers.layout import ONLY
 from keras_mmfusion.data.source import Findings, Source
 from keras_mmfusion.inference.continuous.cutter import Cutter
 from keras_mmfusion.inference.continuous.settings import Settings
 from keras_mmfusion.inference.continuous.sources import PartReader, in_memory
 from keras_mmfusion.inference.continuous.table import Row, in_own_clock, rows_of
-from keras_mmfusion.inference.continuous.windows import score
+from keras_mmfusion.inference.continuous.windows import BATCH_SIZE, score
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 
@@ -52,8 +53,9 @@ class Live:
 
     def _rows(self, until: float) -> list[Row]:
         rows: list[Row] = []
+        batch_size = 1 if compiles_each_shape() else BATCH_SIZE  # one shape for chunks of every size
         for block in self._cutter.take(until):
-            windows = score(self._model, block, self._settings.options, self._notes)
+            windows = score(self._model, block, self._settings.options, self._notes, batch_size)
             table = in_own_clock(rows_of(ONLY, windows, self._model.spec), self._cutter.notation)
             rows += map(Row._make, table.itertuples(index=False))
         for note in self._notes.keys() - self._said:

@@ -44,11 +44,11 @@ def _blocks(
         if (part := next(reader, None)) is None:
             del reaches[reader]
             continue
-        name = part.name
-        cutter = cutters.setdefault(name, Cutter(name, settings, notes))
-        reaches[reader][name] = cutter.add(part.streams)
-        for block in cutter.take(min(own[name] for own in reaches.values())):
+        # Not earlier, so that a recording that comes in one part is scored in one go.
+        for block in cutters[name].take(min(own[name] for own in reaches.values())) if cutters else ():
             yield name, block
+        name = part.name
+        reaches[reader][name] = cutters.setdefault(name, Cutter(name, settings, notes)).add(part.streams)
     for name, cutter in cutters.items():
         for block in cutter.take():
             yield name, block

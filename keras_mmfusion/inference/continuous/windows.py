@@ -10,7 +10,7 @@ from keras_mmfusion.data.buckets import compiles_each_shape
 from keras_mmfusion.data.collecting import collect
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.source import Findings, Source
-from keras_mmfusion.data.split import real_anywhere
+from keras_mmfusion.data.split import Split, real_anywhere
 from keras_mmfusion.data.timed_stream import EPSILON
 from keras_mmfusion.inference.continuous.buffer import starts_of
 from keras_mmfusion.inference.continuous.cutter import Block
@@ -18,7 +18,7 @@ from keras_mmfusion.inference.flags import flags_of
 from keras_mmfusion.inference.outputs import model_outputs
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
-_BATCH_SIZE = 256
+BATCH_SIZE = 256
 
 
 class Windows(NamedTuple):
@@ -43,16 +43,14 @@ class Windows(NamedTuple):
         return self._replace(outputs=sums[:, 1:] / sums[:, :1])
 
 
-def score(model: FusionModel, block: Block, options: Options, notes: Findings) -> Windows:
+def score(model: FusionModel, block: Block, options: Options, notes: Findings, batch_size: int = BATCH_SIZE) -> Windows:
     cut = block.cut
     samples = collect(Source("recordings", samples=[cut]), options)
     for name, faults in samples.counts.items():
         if faults["non_finite"]:
             notes.say(f"Stream {name!r} has non-finite values. Each counts as its feature's mean.")
     split = samples.to_dataset(seed=0).test.like(model.spec, labels=False)
-    if len(split) < _BATCH_SIZE and compiles_each_shape() and not model.padding_is_data:
-        split = replace(split, uneven=True)  # which rounds the batch to one of a few shapes
-    outputs = model_outputs(model, split, _BATCH_SIZE)
+    outputs = _outputs(model, split, block, batch_size)
     shares = {name: np.minimum(block.counts[name] / max(block.expected[name], 1), 1) for name in model.reads}
     flags = np.array(flags_of(model, split.streams), object)
     for name, share in shares.items():
@@ -63,6 +61,16 @@ def score(model: FusionModel, block: Block, options: Options, notes: Findings) -
     assert cut.spans is not None
     windows = Windows(cut.spans[0], cut.spans[1], outputs, np.mean(list(shares.values()), axis=0).round(3), flags)
     return _by_step(windows, block, real_anywhere(split.streams, outputs.shape[1])) if model.spec.per_step else windows
+
+
+def _outputs(model: FusionModel, split: Split, block: Block, batch_size: int) -> np.ndarray:
+    """A shape takes seconds to compile, so a batch is filled up, and odd lengths are rounded like uneven ones."""
+    if not compiles_each_shape():
+        return model_outputs(model, split, batch_size)
+    is_odd = any((stream.lengths != block.expected[name]).any() for name, stream in split.streams.items())
+    filled = split.select(np.arange(max(len(split), batch_size)) % len(split))
+    filled = replace(filled, uneven=split.uneven or (is_odd and not model.padding_is_data))
+    return model_outputs(model, filled, batch_size)[: len(split)]
 
 
 def _by_step(windows: Windows, block: Block, real: np.ndarray) -> Windows:
