@@ -1,16 +1,21 @@
 """Several models on one dataset: which options are whose, and which models take the data at all."""
 
 import inspect
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
+
+from keras_mmfusion.data import provenance
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.layers.base import constructor_arguments
-from keras_mmfusion.training.auto import AUTO
-from keras_mmfusion.training.recipe import RECIPE_OPTIONS, build_for_training
+from keras_mmfusion.training.recipe import RECIPE_OPTIONS, TRAINING_OPTIONS, build_for_training
 from keras_mmfusion.zoo.building import build
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.presets import AUTO
 from keras_mmfusion.zoo.registry import lookup
+from keras_mmfusion.zoo.sources import Source, entry_for, is_trained
 
 
 class RefusalError(ValueError):
@@ -26,17 +31,18 @@ def model_names(names: str | Sequence[str]) -> list[str]:
     return names
 
 
-def arguments_of(name: Any, data: Dataset) -> list[str]:
+def arguments_of(model: Source, data: Dataset) -> list[str]:
     """The options of a model's builder and class, without those that `train` takes for every model."""
-    if name == AUTO:
+    if model == AUTO:
         return ["seconds"]
-    entry = lookup(name)
+    entry = entry_for(model)
     try:
         cls = entry.model_class(data)
     except (ValueError, TypeError):  # it refuses the data, or needs an option: `try_build` says which
         cls = FusionModel
-    own = [p.name for p in inspect.signature(entry.builder).parameters.values() if p.kind != p.VAR_KEYWORD][1:]
-    common = {*RECIPE_OPTIONS, *inspect.signature(build).parameters}
+    builder = entry.builder if isinstance(model, str | keras.Model) else model
+    own = [p.name for p in inspect.signature(builder).parameters.values() if p.kind != p.VAR_KEYWORD]
+    common = {*RECIPE_OPTIONS, *TRAINING_OPTIONS, *inspect.signature(build).parameters}
     return [option for option in (*own, *constructor_arguments(cls)) if option not in common]
 
 
@@ -54,23 +60,37 @@ def share_out(arguments: Mapping[str, Sequence[str]], options: Mapping[str, Any]
     return shares
 
 
-def try_build(name: str, data: Dataset, options: Mapping[str, Any]) -> FusionModel:
+def try_build(model: Source, data: Dataset, options: Mapping[str, Any]) -> FusionModel:
     """Raises `RefusalError` if the data is at fault, and a plain `ValueError` if the options are."""
     try:
-        return build_for_training(name, data, 0, options)
+        return build_for_training(model, data, 0, options)
     except ValueError as error:
         try:
-            build_for_training(name, data, 0, {})
+            build_for_training(model, data, 0, {})
         except ValueError:
             raise RefusalError(str(error)) from error
         raise
 
 
-def check_candidate(model: Any, datasets: Sequence[Dataset], options: Mapping[str, Any]) -> None:
-    """Raises now what would otherwise be found after hours of other runs."""
-    if model != AUTO:
+def check_candidate(model: Source, datasets: Sequence[Dataset], options: Mapping[str, Any]) -> None:
+    """Raises now what would otherwise be found after hours of other runs, or never."""
+    pretrained = options.get("weights") is not None or (isinstance(model, keras.Model) and is_trained(model))
+    if pretrained and len(datasets) > 1:
+        _check_unseen([try_build(model, data, options).provenance or {} for data in datasets], datasets)
+    elif pretrained or model != AUTO:
         try_build(model, datasets[0], options)
 
 
-def name_for(model: Any) -> str:
-    return model
+def _check_unseen(records: Sequence[provenance.Record], datasets: Sequence[Dataset]) -> None:
+    """Every sample is held out in some fold, so starting weights must have seen none."""
+    if seen := sum(provenance.seen(x, None, data.test).sum() for x, data in zip(records, datasets, strict=True)):
+        raise ValueError(
+            f"The starting weights were trained or chosen on {seen} of these samples, or on their groups, so the "
+            "folds would be scored on what the model has seen. Start from an untrained model, or give new data."
+        )
+    if len({record.get("salt") for record in records}) > 1:  # each fold began a record of its own
+        warnings.warn(
+            "The starting weights do not record their training data. If it included any of these samples or people, "
+            "the folds' scores are too high.",
+            stacklevel=4,
+        )

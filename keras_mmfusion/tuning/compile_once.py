@@ -6,14 +6,15 @@ import keras
 import numpy as np
 
 from keras_mmfusion.inference.runners import runner, set_runner
+from keras_mmfusion.zoo.own_model import OwnModel
 from keras_mmfusion.zoo.registry import is_built_in
 
 
 class CompileOnce(keras.callbacks.Callback):
     """Gives each model that trains with it the compiled functions of the first one that was built alike.
 
-    On JAX they take every variable as an argument. A user's own model is left alone, since it may hold a constant
-    that depends on its data or its seed.
+    On JAX they take every variable as an argument. A model with a user's code or with starting weights is left alone,
+    since it may hold a constant that depends on its data or its seed.
     """
 
     def __init__(self) -> None:
@@ -22,7 +23,7 @@ class CompileOnce(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         model = self.model
-        if keras.backend.backend() != "jax" or not is_built_in(type(model)) or getattr(model, "front", True):
+        if not is_built_in(type(model)) or isinstance(model, OwnModel) or model.front or model.transfer:
             return
         model.make_test_function()
         own = model, model.train_function, model.test_function

@@ -11,8 +11,9 @@ from typing import Any
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.training.run_folder import RunFolder
-from keras_mmfusion.tuning.candidates import RefusalError, arguments_of, check_candidate, name_for, share_out
+from keras_mmfusion.tuning.candidates import RefusalError, arguments_of, check_candidate, share_out
 from keras_mmfusion.tuning.experiment import Experiment, Result, failure
+from keras_mmfusion.zoo.sources import name_for
 
 SINGLE_STREAM = "single_stream"
 

@@ -18,6 +18,7 @@ from keras_mmfusion.training.callback import RecipeCallback
 from keras_mmfusion.training.macro_f1 import with_macro_f1
 from keras_mmfusion.training.recipe import (
     RECIPE_OPTIONS,
+    TRAINING_OPTIONS,
     build_for_training,
     recipe_for,
     training_batches,
@@ -184,6 +185,8 @@ class SearchSpace(keras_tuner.HyperModel):
     def fit(self, hp: HyperParameters, model: FusionModel, x: Any = None, y: Any = None, **kwargs: Any) -> Any:
         """Takes the arguments of `model.fit`, and needs none. Returns the logs of the epoch that is kept."""
         name, options = self.settings(hp)
+        if unused := sorted(set(options) & set(TRAINING_OPTIONS)):
+            raise ValueError(f"{unused} take effect in `mmf.tune`, but not with a tuner of your own.")
         stated = {key: kwargs.pop(key) for key in ("epochs", "patience") if key in kwargs}
         data = x if isinstance(x, Dataset) else self.data
         recipe = recipe_for(name, data, options | stated)

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras_tuner
 
+from keras_mmfusion.training.losses import describe_loss
 from keras_mmfusion.training.run_folder import as_json, check_claim, write_json
 from keras_mmfusion.tuning.experiment import Experiment, sign_of
 from keras_mmfusion.tuning.hypermodel import SearchSpace
@@ -57,7 +58,7 @@ def _claim(
     **settings: Any,
 ) -> bool:
     """Starts a search here, or checks that the one here is the same. Returns whether this version began it."""
-    recorded = {key: summaries(x) if key.rpartition("/")[2] == "encoders" and x else x for key, x in options.items()}
+    recorded = {key: _recorded(key.rpartition("/")[2], x) for key, x in options.items()}
     settings |= {"models": list(space.entries), "seed": space.seed, **identity["settings"]}
     settings |= {"options": recorded, "space": list(map(repr, declared.space))}
     if code := {name: found for name, cls in space.classes.items() if (found := code_hash(cls))}:
@@ -74,3 +75,10 @@ def _claim(
     if not check_claim(path, record, [folder / name for name in (PROJECT, *OUTPUTS)], "search"):
         write_json(path, record)
     return current
+
+
+def _recorded(option: str, value: Any) -> Any:
+    """The same in every process, which an object's text is not."""
+    if value is None or option == "callbacks":
+        return None
+    return {"encoders": summaries, "loss": describe_loss}.get(option, as_json)(value)

@@ -20,11 +20,12 @@ from keras_mmfusion.children import Child, can_import
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.inference.outputs import model_outputs
 from keras_mmfusion.inference.scoring import output_rows
-from keras_mmfusion.training.auto import AUTO, train_auto
 from keras_mmfusion.training.devices import choose_devices
-from keras_mmfusion.training.run import train_model
+from keras_mmfusion.training.dispatch import train_any
 from keras_mmfusion.tuning.compile_once import CompileOnce
+from keras_mmfusion.zoo.presets import AUTO
 from keras_mmfusion.zoo.registry import lookup
+from keras_mmfusion.zoo.sources import Source
 
 # TensorFlow never frees what XLA has compiled, so there a process ends after this many runs.
 _TENSORFLOW_RUNS = 10
@@ -65,7 +66,7 @@ class Runner:
         self._apart = keras.backend.backend() == "tensorflow" and _leave_gpu_memory_to_children()
         self.rank = choose_devices(devices).rank
 
-    def __call__(self, model: Any, options: Mapping[str, Any], jobs: Sequence[Job]) -> Generator[Run, None, None]:
+    def __call__(self, model: Source, options: Mapping[str, Any], jobs: Sequence[Job]) -> Generator[Run, None, None]:
         """Trains `model` for each job, as `mmf.train` would. The runs come in the jobs' order."""
         options, workers = {"devices": self.devices, **options}, min(self.workers, len(jobs))
         try:
@@ -87,24 +88,24 @@ class Runner:
             gc.collect()
 
 
-def _runs(model: Any, options: Mapping[str, Any], jobs: Sequence[Job]) -> Iterator[Run]:
-    if len(jobs) > 1 and options["devices"] == 1 and model != AUTO:
+def _runs(model: Source, options: Mapping[str, Any], jobs: Sequence[Job]) -> Iterator[Run]:
+    if len(jobs) > 1 and options["devices"] == 1 and model != AUTO and keras.backend.backend() == "jax":
         options = {**options, "callbacks": [CompileOnce(), *(options.get("callbacks") or ())]}
     for job in jobs:
         yield _run(model, options, job)
         gc.collect()  # a model refers to itself
 
 
-def _run(model: Any, options: Mapping[str, Any], job: Job) -> Run:
-    train: Any = train_auto if model == AUTO else partial(train_model, model)
-    trained = train(job.data, seed=job.seed, directory=job.directory, verbose=0, **options)
+def _run(model: Source, options: Mapping[str, Any], job: Job) -> Run:
+    trained = train_any(model, job.data, seed=job.seed, directory=job.directory, verbose=0, **options)
     splits = filter(len, (job.data.valid, job.data.test))
     outputs = {split.name: output_rows(split, model_outputs(trained, split, _BATCH)) for split in splits}
-    history = list(map(dict, trained.training_record["history"]))  # Keras's own containers refer to the model
+    # Copied, since Keras's own containers refer to the model.
+    history = list(map(dict, (trained.training_record or {})["history"]))
     return Run(outputs, trained.count_params(), history)
 
 
-def _reaches_a_child(model: Any, options: Mapping[str, Any]) -> bool:
+def _reaches_a_child(model: Source, options: Mapping[str, Any]) -> bool:
     try:
         json.dumps(list(options.values()), default=lambda x: x.tolist() if hasattr(x, "tolist") else os.fspath(x))
     except TypeError:
@@ -112,12 +113,12 @@ def _reaches_a_child(model: Any, options: Mapping[str, Any]) -> bool:
     return model == AUTO or can_import(lookup(model).builder if isinstance(model, str) else model)
 
 
-def _send_runs(model: Any, options: Mapping[str, Any], jobs: Sequence[Job], send: Callable[[Any], None]) -> None:
+def _send_runs(model: Source, options: Mapping[str, Any], jobs: Sequence[Job], send: Callable[[Any], None]) -> None:
     for run in _runs(model, options, jobs):
         send(run)
 
 
-def _in_children(model: Any, options: Mapping[str, Any], jobs: Sequence[Job], workers: int) -> Iterator[Run]:
+def _in_children(model: Source, options: Mapping[str, Any], jobs: Sequence[Job], workers: int) -> Iterator[Run]:
     workers, registered = min(workers, len(jobs)), [model] if isinstance(model, str) and model != AUTO else []
     with ExitStack() as stack:
         # A thread for each child takes its answers as they come, so that none waits for another.

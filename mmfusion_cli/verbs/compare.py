@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from mmfusion_cli.common import Result, given, option
+from mmfusion_cli.common import Result, given, named, option
 from mmfusion_cli.data_options import add_training_data, load_training_data
 from mmfusion_cli.fold_options import FOLD_OPTIONS, add_fold_options, run_name
 from mmfusion_cli.tables import without_nan
@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--metric", help="ranks the rows; default: the first of --metrics, or accuracy, f1_macro or mae"
     )
-    parser.add_argument("--metrics", nargs="+", metavar="METRIC", help="the columns: metrics of 'mmfusion evaluate'")
+    parser.add_argument("--metrics", nargs="+", metavar="METRIC", help="the columns: of 'evaluate', or of --import")
     parser.add_argument("--epochs", type=int, help="default: each model's own")
     parser.add_argument("--directory", type=Path, help="default: runs/compare-DATA; runs found there are resumed")
     parser.add_argument(
@@ -42,19 +42,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--quiet", action="store_true", help="show no progress")
 
 
-def _words(given: list[str] | None) -> list[str] | None:
-    return given and [word for words in given for word in words.split(",")]
+def _words(given: list[str] | None) -> list[str]:
+    return [word for words in given or () for word in words.split(",")]
 
 
 def _models(arguments: Namespace) -> Any:
-    names = _words(arguments.models)
+    models = {name: named(arguments, name) for name in _words(arguments.models)}
     if not arguments.variant:
-        return names
-    models: dict[str, Any] = {name: name for name in names or ()}
+        return list(models.values()) or None
     for label, *rest in arguments.variant:
         if label in models or not rest or not all("=" in pair for pair in rest[1:]):
             raise ValueError(f"--variant takes a new LABEL, a MODEL and any KEY=VALUE, but got {[label, *rest]}.")
-        models[label] = rest[0], dict(map(option, rest[1:]))
+        models[label] = named(arguments, rest[0]), dict(map(option, rest[1:]))
     return models
 
 
@@ -64,7 +63,8 @@ def run(arguments: Namespace) -> Result:
     models = _models(arguments)
     directory = arguments.directory or Path("runs", f"compare-{run_name(arguments)}")
     settings = given(arguments, "seeds", "metric", "baseline", "epochs", *FOLD_OPTIONS)
-    settings |= {"baselines": False if arguments.no_baselines else None, "metrics": _words(arguments.metrics)}
+    settings |= {"baselines": False if arguments.no_baselines else None}
+    settings["metrics"] = [named(arguments, name) for name in _words(arguments.metrics)]
     settings |= {"directory": directory, "verbose": int(not arguments.quiet), **dict(arguments.set)}
     found = mmf.compare(load_training_data(arguments), models, **settings)
     result = {"metric": found.metric, "rows": found.rows, "failures": found.failures, "verdict": found.verdict}

@@ -14,9 +14,11 @@ from keras_mmfusion.data.folds import make_folds, pooled
 from keras_mmfusion.inference.scoring import Scorer
 from keras_mmfusion.training.callback import RecipeCallback
 from keras_mmfusion.tuning import compile_once
+from keras_mmfusion.tuning.candidates import check_candidate
 from keras_mmfusion.tuning.estimate import Estimate
 from mmfusion_cli.main import main
 from tests.helpers import BACKEND, close, normal
+from tests.workflows.networks import functional
 
 pytestmark = pytest.mark.usefixtures("tiny_models")
 one_backend = pytest.mark.one_backend
@@ -83,6 +85,25 @@ def test_other_tasks_and_models_with_no_groups(model, labels, task, column, opti
     assert len(found.predictions[column]) == len(found.outputs) == 48 and found.groups.empty
     assert found.pooled["worst"] == pytest.approx(worst(labels.reshape(found.outputs.shape), found.outputs))
     assert all(low <= found.mean[name] <= high for name, (low, high) in found.interval.items())
+
+
+@one_backend
+def test_a_users_keras_model_starts_each_fold_afresh_and_one_that_has_seen_the_data_is_refused():
+    data = people_data()
+    network = functional(data)
+    before = network.get_weights()
+    variants = {"model": network, "function": functional, "wide": (functional, {"width": 6}), "ours": "pooled"}
+    found = mmf.compare(data, variants, folds=2, width=2, **QUICK)
+    sizes = dict(zip(found.frame["label"], found.frame["parameters"], strict=True))
+    assert not found.failures and sizes["function"] < sizes["wide"] < sizes["model"]
+    for now, then in zip(network.get_weights(), before, strict=True):
+        np.testing.assert_array_equal(now, then)
+    with pytest.raises(ValueError, match="trained or chosen on 36 of these samples"):
+        mmf.cross_validate(mmf.train("pooled", data, **QUICK), data, folds=2)
+    network.compile("sgd", "sparse_categorical_crossentropy")
+    network.train_on_batch({"a": normal(2, 3, 2), "b": normal(2, 3, 1)}, np.arange(2))
+    with pytest.warns(UserWarning, match="do not record their training data"):
+        check_candidate(network, make_folds(pooled(data.train, data.valid, data.test), 2, 0).datasets, {})
 
 
 def estimate(samples, folds, right):

@@ -39,7 +39,7 @@ def test_a_search_starts_with_the_defaults_and_keeps_no_trial_in_memory(monkeypa
         models.append(weakref.ref(model := mmf.train(*arguments, **options)))
         return model
 
-    monkeypatch.setattr(runs, "train_model", train)
+    monkeypatch.setattr(runs, "train_any", train)
     search = tune(max_trials=1, epochs=1)
     assert [model() for model in models] == ([] if BACKEND == "tensorflow" else [None])  # there, in children
     (first,) = (row["options"] for row in search.trials)
