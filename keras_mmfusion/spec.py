@@ -1,10 +1,14 @@
 """Streams, task and class names: what the data and the models share."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from keras_mmfusion import checks
+
+# An image's height, width and channels.
+Frame = tuple[int, int, int]
 
 
 def mask_key(stream: str) -> str:
@@ -16,7 +20,8 @@ class Spec:
     """Describes a problem.
 
     Attributes:
-        streams: Each stream's name and width, in the model's order.
+        streams: Each stream's name and width, in the model's order. A frame's shape in place of a width goes to
+            `frames`, and the width becomes its number of values.
         task: One of `tasks.TASKS`.
         num_outputs: The number of targets, classes or labels.
         class_names: A name for each output, if known.
@@ -25,6 +30,7 @@ class Spec:
         feature_names: The names of the columns, for the streams that have them.
         extractors: The config of each stream that was made from raw text, sound or video: see `mmf.features`.
         reading: How the data was read, as JSON: see `Dataset.reading`. Specs that differ only in it are equal.
+        frames: The height, width and channels of each stream whose steps are images.
     """
 
     streams: dict[str, int]
@@ -36,10 +42,12 @@ class Spec:
     feature_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     extractors: dict[str, dict[str, Any]] = field(default_factory=dict)
     reading: str | None = field(default=None, compare=False, repr=False)
+    frames: dict[str, Frame] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.streams:
             raise ValueError("There are no streams: give a dict from each stream's name to its data or width.")
+        self._settle_frames()
         for name, width in self.streams.items():
             if not isinstance(name, str) or not name or name.endswith("_mask"):
                 raise ValueError(f"A stream's name must be text that does not end in '_mask', but is {name!r}.")
@@ -54,6 +62,28 @@ class Spec:
         for name, config in self.extractors.items():
             if not isinstance(config, dict) or "kind" not in config:
                 raise ValueError(f"The extractor of stream {name!r} must be given by its config, but is {config!r}.")
+
+    def _settle_frames(self) -> None:
+        shapes = {name: shape for name, shape in self.streams.items() if isinstance(shape, tuple | list)}
+        frames = {
+            name: tuple(checks.positive(f"a side of the frames of {name}", side) for side in frame)
+            for name, frame in (self.frames | shapes).items()
+            if name in self.streams
+        }
+        streams = {**self.streams, **{name: math.prod(frames[name]) for name in shapes}}
+        for name, frame in frames.items():
+            if len(frame) != 3 or math.prod(frame) != streams[name]:
+                raise ValueError(
+                    f"The frames of {name!r} must be (height, width, channels), with {streams[name]} values in all, "
+                    f"but are {frame}."
+                )
+        object.__setattr__(self, "streams", streams)
+        object.__setattr__(self, "frames", frames)
+
+    @property
+    def step_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one step of each stream: (features,), or a frame's."""
+        return {name: self.frames.get(name, (width,)) for name, width in self.streams.items()}
 
     @property
     def per_step(self) -> bool:
@@ -73,6 +103,8 @@ class Spec:
             config["feature_names"] = [[name, list(columns)] for name, columns in named.items()]
         if extractors := config.pop("extractors"):
             config["extractors"] = [list(pair) for pair in extractors.items()]
+        if frames := config.pop("frames"):
+            config["frames"] = [[name, list(frame)] for name, frame in frames.items()]
         return config
 
     @classmethod
@@ -81,7 +113,7 @@ class Spec:
         named = {name: tuple(columns) for name, columns in config.get("feature_names", ())}
         extractors = {name: dict(each) for name, each in config.get("extractors", ())}
         by_stream = {"streams": dict(config["streams"]), "feature_names": named, "extractors": extractors}
-        return cls(**{**config, **tuples, **by_stream})
+        return cls(**{**config, **tuples, **by_stream, "frames": dict(config.get("frames", ()))})
 
     def per_stream(self, option: str, value: Any, default: int = 1) -> tuple[int, ...]:
         """Expands an option that is one number, a dict by stream name, or a number for each stream."""
@@ -148,10 +180,11 @@ class Spec:
             )
         self.check_keys(inputs)
         shapes = {key: _shape(key, value) for key, value in inputs.items()}
-        for name, width in self.streams.items():
+        for name, step in self.step_shapes.items():
             shape, mask = shapes[name], shapes.get(mask_key(name))
-            if len(shape) != 3 or shape[2] not in (width, None):
-                raise ValueError(f"Stream {name!r} must have shape [batch, steps, {width}], but has {shape}.")
+            if shape[2:] not in (step, (self.streams[name],), (None,)):
+                wanted = ", ".join(map(str, step))
+                raise ValueError(f"Stream {name!r} must have shape [batch, steps, {wanted}], but has {shape}.")
             if shape[1] == 0:
                 raise ValueError(f"Stream {name!r} has no steps. Give a missing stream one step and a zero mask.")
             if mask is not None:

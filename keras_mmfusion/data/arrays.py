@@ -44,6 +44,7 @@ def from_arrays(
     Args:
         inputs: For each stream, an array [samples, steps, features], or a list of [steps, features] arrays in
             which None is a missing stream. Data frames in a list are joined by their column names.
+            Images are [samples, steps, height, width, channels], and uint8 stays uint8.
             A step with no finite value is masked. Series are paired with the other arguments by their index.
         labels: Class names or indices [samples], or numbers [samples] or [samples, outputs]. For
             "sequence_regression", an array [samples, steps, outputs] or a list of [steps, outputs] arrays.

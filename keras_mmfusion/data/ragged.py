@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from keras_mmfusion.data.recycling import Recycler
+from keras_mmfusion.spec import Frame
 
 _RELEASE_AFTER_BYTES = 2**24
 _MOST_SAMPLED_VALUES = 2**21
@@ -17,7 +18,8 @@ class Ragged:
     """Sample i is `values[starts[i] : starts[i] + lengths[i]]`. A missing stream has length 0.
 
     `real` is None unless the stream has holes, as aligned data and files with no clock may. `columns`, if set,
-    picks and orders the features, so that `values` can stay on disk.
+    picks and orders the features, so that `values` can stay on disk. With a `frame`, each step is a flat image,
+    and `values` may be uint8. Samples are read as float32 all the same.
     """
 
     values: np.ndarray
@@ -25,10 +27,13 @@ class Ragged:
     lengths: np.ndarray
     real: np.ndarray | None = None
     columns: np.ndarray | None = None
+    frame: Frame | None = None
 
     @classmethod
-    def from_lengths(cls, values: np.ndarray, lengths: np.ndarray, real: np.ndarray | None = None) -> "Ragged":
-        return cls(values, np.cumsum(lengths) - lengths, lengths, real)
+    def from_lengths(
+        cls, values: np.ndarray, lengths: np.ndarray, real: np.ndarray | None = None, frame: Frame | None = None
+    ) -> "Ragged":
+        return cls(values, np.cumsum(lengths) - lengths, lengths, real, frame=frame)
 
     @property
     def width(self) -> int:
@@ -48,6 +53,7 @@ class Ragged:
         values, read = np.asarray(self.values), 0
         for start, length in zip(self.starts[rows].tolist(), self.lengths[rows].tolist(), strict=True):
             steps = values[start : start + length]
+            steps = steps.astype("float32") if steps.dtype == np.uint8 else steps
             real = None if self.real is None else self.real[start : start + length]
             yield steps if self.columns is None else steps.take(self.columns, axis=1), real
             # The system maps a sample's neighbours too, so even a short one counts for some pages.

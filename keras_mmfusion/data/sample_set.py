@@ -77,9 +77,9 @@ class SampleSet:
         widths = {name: stream.width for name, stream in self.streams.items()}
         named = {name: self.feature_names[name] for name in widths if name in self.feature_names}
         configs = {name: self.extractors[name] for name in widths if name in self.extractors}
-        spec = Spec(
-            widths, encoded.task, encoded.num_outputs, names, self.aligned, feature_names=named, extractors=configs
-        )
+        frames = {name: stream.frame for name, stream in self.streams.items() if stream.frame}
+        by_stream: dict[str, Any] = {"feature_names": named, "extractors": configs, "frames": frames}
+        spec = Spec(widths, encoded.task, encoded.num_outputs, names, self.aligned, **by_stream)
         task = task_of(spec)
         if self.labels is not None:
             task.check_labels(spec, encoded.values, self.ids)

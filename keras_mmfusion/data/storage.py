@@ -17,7 +17,7 @@ from keras_mmfusion.spec import Spec
 
 INDEX = "dataset.json"
 FORMAT = "keras_mmfusion.dataset"
-VERSION = 3
+VERSION = 4
 
 
 def is_saved(folder: Path) -> bool:
@@ -109,11 +109,12 @@ def _write_stream(stem: Path, parts: list[Ragged]) -> dict[str, int]:
     pieces, starts = zip(*map(_each_step_once, parts), strict=True)
     offsets = np.cumsum([0, *(piece.lengths.sum() for piece in pieces)])
     non_finite, flags, has_holes = 0, bytearray(), any(part.real is not None for part in parts)
+    dtype = "|u1" if all(part.values.dtype == np.uint8 for part in parts) else "<f4"
     with stem.with_suffix(".npy").open("wb") as file:
-        header = {"descr": "<f4", "fortran_order": False, "shape": (int(offsets[-1]), parts[0].width)}
+        header = {"descr": dtype, "fortran_order": False, "shape": (int(offsets[-1]), parts[0].width)}
         np.lib.format.write_array_header_1_0(file, header)
         for steps, real in (sample for piece in pieces for sample in piece.samples()):
-            file.write(np.ascontiguousarray(steps, "<f4").data)
+            file.write(np.ascontiguousarray(steps, dtype).data)
             non_finite += count_non_finite(steps if real is None else steps[real])
             if has_holes:
                 flags += b"\1" * len(steps) if real is None else real.tobytes()

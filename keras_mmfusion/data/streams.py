@@ -1,5 +1,6 @@
 """Turns the arrays, lists and masks that users have into `Ragged` streams."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
@@ -8,19 +9,20 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mmfusion.data.images import flat_frames
 from keras_mmfusion.data.names import positions
 from keras_mmfusion.data.ragged import Ragged
-from keras_mmfusion.spec import mask_key
+from keras_mmfusion.spec import Frame, mask_key
 
 
 def to_streams(
     inputs: Any,
     masks: Mapping[str, Any] | None,
     aligned: bool,
-    widths: Mapping[str, int] | None = None,
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
     keep_positions: bool = False,
 ) -> tuple[dict[str, Ragged], bool]:
-    """Converts and checks every stream. `widths`, if known, lets a stream be missing from every sample.
+    """Converts and checks every stream. With a spec's step `shapes`, a stream may be missing from every sample.
 
     With `keep_positions`, aligned streams keep every masked step, as a hole.
 
@@ -34,14 +36,14 @@ def to_streams(
     if unknown := [name for name in masks if name not in given]:
         raise ValueError(f"There are masks for {unknown}, but the streams are {list(given)}.")
 
-    widths = widths or {}
-    present = {name: _flatten(name, value, widths.get(name)) for name, value in given.items() if value is not None}
+    shapes = shapes or {}
+    present = {name: _flatten(name, value, shapes.get(name)) for name, value in given.items() if value is not None}
     counts = {name: len(stream) for name, stream in present.items()}
     if len(set(counts.values())) != 1:
         raise ValueError(f"Streams must hold the same number of samples, but hold {counts or 'none'}.")
     count = max(counts.values())
     streams = {
-        name: present[name] if name in present else _flatten(name, [None] * count, widths.get(name)) for name in given
+        name: present[name] if name in present else _flatten(name, [None] * count, shapes.get(name)) for name in given
     }
     real = {name: _flat_mask(name, masks[name], streams[name]) for name in present if masks.get(name) is not None}
     for name, stream in present.items():
@@ -96,51 +98,72 @@ def steps_with_values(values: np.ndarray) -> np.ndarray | None:
 
 
 def steps_first(samples: Any) -> Any:
-    """Samples [features, steps] as [steps, features]."""
-    if hasattr(samples, "shape") and len(samples.shape) == 3:
-        return to_numbers("A stream", samples).transpose(0, 2, 1)
-    return [None if sample is None else np.transpose(sample) for sample in samples]
+    """Samples [features, steps] as [steps, features], and frames [channels, height, width] with their channels last."""
+    if len(getattr(samples, "shape", ())) in (3, 5):
+        return np.moveaxis(to_steps("A stream", samples), 1 if len(samples.shape) == 3 else 2, -1)
+    return [x if x is None else np.moveaxis(x, 1, -1) if np.ndim(x) == 4 else np.transpose(x) for x in samples]
 
 
-def _with_features(what: str, value: Any, ndim: int, width: int | None) -> np.ndarray:
-    """Integers that lack the last of `ndim` axes are token ids, one a step. With floats it is likelier a slip."""
-    array = to_numbers(what, value)
-    if array.ndim != ndim - 1 or width not in (None, 1):
-        return array
+def to_steps(what: str, value: Any) -> np.ndarray:
+    """As `to_numbers`, but images of bytes stay as small as they are."""
+    is_bytes = str(getattr(value, "dtype", "")).endswith("uint8") and len(value.shape) > 3
+    if is_bytes:
+        return keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else np.asarray(value)
+    return to_numbers(what, value)
+
+
+def _with_features(what: str, value: Any, ndim: int, step: tuple[int, ...] | None) -> tuple[np.ndarray, Frame | None]:
+    """An array of `ndim` axes, if the value allows, and the shape of its frames if it had any."""
+    array = to_steps(what, value)
+    if array.ndim == ndim + 2 and step in (None, array.shape[-3:]):
+        return flat_frames(what, array)
+    if array.ndim != ndim - 1 or step not in (None, (1,)):
+        return array, None
+    # Integers that lack the last axis are token ids, one a step. With floats it is likelier a slip.
     dtype = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
-    return array[..., None] if "int" in str(dtype) else array
+    return array[..., None] if "int" in str(dtype) else array, None
 
 
-def _flatten(name: str, value: Any, width: int | None) -> Ragged:
+def _flatten(name: str, value: Any, step: tuple[int, ...] | None) -> Ragged:
     if not hasattr(value, "shape") and not isinstance(value, list | tuple):
         raise ValueError(f"Stream {name!r} must be an array or a list of samples, but is a {type(value).__name__}.")
     if len(getattr(value, "shape", "list")) and len(value) == 0:
         raise ValueError(f"Stream {name!r} holds no samples.")
     if hasattr(value, "shape") and getattr(value, "dtype", None) != np.dtype(object):
-        array = _with_features(f"Stream {name!r}", value, 3, width)
-        if array.ndim != 3 or width not in (None, array.shape[2]):
+        array, frame = _with_features(f"Stream {name!r}", value, 3, step)
+        if array.ndim != 3 or (step and math.prod(step) != array.shape[2]):
             raise ValueError(
-                f"Stream {name!r} must have shape [samples, steps, {width or 'features'}], or be a list of "
-                f"[steps, {width or 'features'}] arrays, but has shape {array.shape}."
+                f"Stream {name!r} must have shape [samples, steps, {_axes(step)}], or be a list of "
+                f"[steps, {_axes(step)}] arrays, but has shape {tuple(value.shape)}.{_advice(array.ndim > 3 and not step)}"
             )
-        return Ragged.from_lengths(array.reshape(-1, array.shape[2]), np.full(len(array), array.shape[1]))
+        return Ragged.from_lengths(array.reshape(-1, array.shape[2]), np.full(len(array), array.shape[1]), frame=frame)
 
-    samples, lengths = [], np.zeros(len(value), "int64")
+    samples, lengths, frame = [], np.zeros(len(value), "int64"), None
     for row, item in enumerate(value):
-        sample = _with_features(f"Sample {row} of stream {name!r}", [] if item is None else item, 2, width)
+        sample, own = _with_features(f"Sample {row} of stream {name!r}", [] if item is None else item, 2, step)
         if sample.shape[:1] == (0,):
             continue
-        width = width or (sample.shape[1] if sample.ndim == 2 else None)
-        if sample.shape[1:] != (width,):
+        step, frame = step or own or (sample.shape[1:] if sample.ndim == 2 else None), frame or own
+        if not step or sample.shape[1:] != (math.prod(step),):
+            swapped = " If samples are [features, steps], `from_arrays` takes channels_first=True."
             raise ValueError(
-                f"Sample {row} of stream {name!r} must have shape [steps, {width or 'features'}], "
-                f"but has {sample.shape}. If samples are [features, steps], `from_arrays` takes channels_first=True."
+                f"Sample {row} of stream {name!r} must have shape [steps, {_axes(step)}], "
+                f"but has {np.shape(item)}.{swapped if sample.ndim < 3 else _advice(not step)}"
             )
         samples.append(sample)
         lengths[row] = len(sample)
-    if width is None:
+    if step is None:
         raise ValueError(f"Stream {name!r} is missing from every sample.")
-    return Ragged.from_lengths(np.concatenate(samples or [np.zeros((0, width), "float32")]), lengths)
+    values = np.concatenate(samples or [np.zeros((0, math.prod(step)), "float32")])
+    return Ragged.from_lengths(values, lengths, frame=frame)
+
+
+def _axes(step: tuple[int, ...] | None) -> str:
+    return ", ".join(map(str, step or ["features"]))
+
+
+def _advice(may_be_images: bool) -> str:
+    return " A sample of images is [steps, height, width, channels], even with one step or one channel." * may_be_images
 
 
 def _flat_mask(name: str, mask: Any, stream: Ragged) -> np.ndarray:
@@ -160,7 +183,7 @@ def _keep(stream: Ragged, keep: np.ndarray, real: np.ndarray | None = None) -> R
     before = np.concatenate([[0], np.cumsum(keep)])
     lengths = before[stream.starts + stream.lengths] - before[stream.starts]
     holes = None if real is None or real[keep].all() else real[keep]
-    return Ragged.from_lengths(stream.values if keep.all() else stream.values[keep], lengths, holes)
+    return Ragged.from_lengths(stream.values if keep.all() else stream.values[keep], lengths, holes, stream.frame)
 
 
 def common_lengths(streams: Mapping[str, Ragged]) -> np.ndarray:

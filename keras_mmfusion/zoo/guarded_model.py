@@ -39,16 +39,27 @@ class GuardedModel(keras.Model):
             self.provenance = remembered(self.provenance, split, has_past=bool(self.training_record))
 
     def check_shapes(self, inputs: Any) -> Any:
-        """Returns the inputs, with every stream as [batch, steps, features]."""
+        """Returns the inputs, with a last axis for token ids that had none."""
         inputs = self.front.with_feature_axis(inputs) if self.front else inputs
         self.spec.check_inputs(inputs)
         return inputs
+
+    def with_flat_frames(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Tensors whose images, at every step or at one, are each a vector."""
+        flat = dict(inputs)
+        for name in (name for name in self.spec.frames if len(inputs[name].shape) > 3):
+            flat[name] = keras.ops.reshape(inputs[name], (*keras.ops.shape(inputs[name])[:-3], self.spec.streams[name]))
+        return flat
 
     def check_split(self, split: Split, labels: bool = True) -> None:
         """Raises if the model cannot read this split's streams or, with `labels`, means other things by them."""
         ours, theirs = self.spec, split.spec
         ours.check_keys(theirs.streams)
         for name, width in ours.streams.items():
+            if ours.frames.get(name) and theirs.frames.get(name, ours.frames[name]) != ours.frames[name]:
+                raise ValueError(
+                    f"Stream {name!r} must have frames of {ours.frames[name]}, but has {theirs.frames[name]} in the data."
+                )
             if theirs.streams[name] != width:
                 raise ValueError(f"Stream {name!r} must be {width} wide, but is {theirs.streams[name]} in the data.")
         if ours.aligned and not theirs.aligned:
