@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from keras_mmfusion.data import limits
+from keras_mmfusion.data.images import IMAGES, flat_frames
 from keras_mmfusion.data.labels import from_cells
 from keras_mmfusion.data.leaks import LeakWatch
 from keras_mmfusion.data.names import brief, positions
@@ -17,7 +18,8 @@ from keras_mmfusion.data.reading import RATE_TOLERANCE
 from keras_mmfusion.data.sample_set import SampleSet
 from keras_mmfusion.data.source import TARGET, Cut, RawSample, RawStream, Segment, Source
 from keras_mmfusion.data.splitting import Spans
-from keras_mmfusion.data.streams import to_numbers
+from keras_mmfusion.data.streams import to_steps
+from keras_mmfusion.spec import Frame
 
 # Opens the place for one stream's values. If it gives None, only their shape is kept.
 Store = Callable[[], IO[bytes] | None]
@@ -31,19 +33,29 @@ class _Stream:
         self.rows = [np.zeros((2, earlier_samples), "int64")]
         self.holes: list[np.ndarray] = []
         self.steps = self.width = 0
+        self.frame: Frame | None = None
+        self.dtype = np.dtype("float32")
         self.columns: tuple[str, ...] | None = None
         self.units: dict[str, str] = {}
         self.first = ""
         self.leaks: LeakWatch | None = None
 
     def conform(self, raw: RawStream, place: str) -> np.ndarray:
-        """The values as float32, with the columns of the first sample."""
+        """The values as float32 or, for images, perhaps uint8; with the columns of the first sample."""
         what = f"Stream {self.name!r} of {place}"
-        values = to_numbers(what, raw.values)
+        values = raw.values.reshape(-1, *raw.frame) if raw.frame else raw.values
+        values, frame = flat_frames(what, to_steps(what, values))
         if values.ndim != 2 or not values.shape[1]:
-            raise ValueError(f"{what} must have shape [steps, features], but has {values.shape}.")
+            advice = IMAGES if values.ndim > 2 else ""
+            raise ValueError(f"{what} must have shape [steps, features], but has {values.shape}.{advice}")
         if not self.width:
             self.width, self.columns, self.first = values.shape[1], raw.columns, place
+            self.frame, self.dtype = frame, values.dtype
+        if frame != self.frame or (self.dtype == np.uint8 != values.dtype):
+            raise ValueError(
+                f"{what} has {values.dtype} steps of shape {frame or values.shape[1:]}, "
+                f"but that of {self.first} has {self.dtype} of {self.frame or (self.width,)}."
+            )
         if values.shape[1] != self.width:
             odd = sorted(set(raw.columns or ()) ^ set(self.columns or ()))[:5]
             raise ValueError(
@@ -68,7 +80,7 @@ class _Stream:
         self.counts["non_finite"] += count_non_finite(values if real.all() else values[real])
         self.steps += len(values)
         if self.file:
-            self.file.write(np.ascontiguousarray(values).data)
+            self.file.write(np.ascontiguousarray(values, self.dtype).data)
 
     def finish(self) -> Ragged:
         shape = (self.steps, self.width)
@@ -76,15 +88,15 @@ class _Stream:
         if self.file is None or not self.steps:
             values = np.broadcast_to(np.float32(0), shape)
         elif isinstance(self.file, io.BytesIO):
-            values = np.frombuffer(self.file.getbuffer(), "float32").reshape(shape)
+            values = np.frombuffer(self.file.getbuffer(), self.dtype).reshape(shape)
         else:
             self.file.flush()
-            values = np.memmap(self.file, "float32", "r", shape=shape)
+            values = np.memmap(self.file, self.dtype, "r", shape=shape)
         real = np.ones(self.steps * bool(self.holes), bool)
         for holes in self.holes:
             real[holes] = False
         starts, stops = np.concatenate(self.rows, axis=1)
-        return Ragged(values, starts, stops - starts, real if self.holes else None)
+        return Ragged(values, starts, stops - starts, real if self.holes else None, frame=self.frame)
 
 
 def _count(flags: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -161,7 +173,7 @@ class _Collector:
         self.count += len(cut.owners)
         if self.count > limits.MAX_SAMPLES:
             raise ValueError(f"There are more than {limits.MAX_SAMPLES:,} samples. Use a longer `hop`.")
-        held = sum(4 * s.steps * s.width for s in self.streams.values() if isinstance(s.file, io.BytesIO))
+        held = sum(stream.file.tell() for stream in self.streams.values() if isinstance(stream.file, io.BytesIO))
         limits.check_memory(held, self.options.memory_cap, "The samples read so far", limits.CONVERT)
 
     def _read(self, name: str, cut: Cut) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:

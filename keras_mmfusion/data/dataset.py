@@ -26,7 +26,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         sizes = "/".join(str(len(self[name])) for name in SPLITS)
-        streams = ", ".join(f"{name} {width}" for name, width in self.spec.streams.items())
+        streams = ", ".join(f"{name} {'x'.join(map(str, step))}" for name, step in self.spec.step_shapes.items())
         return f"Dataset({sizes} samples; streams {streams}; {self.spec.task}, {self.spec.num_outputs} outputs)"
 
     @property

@@ -60,6 +60,7 @@ def _stream(found: SampleSet, name: str) -> dict[str, Any]:
     sides = [side for side in ("left", "right") if counts[side]]
     return {
         "width": stream.width,
+        **({"frame": list(stream.frame)} if stream.frame else {}),
         "lengths": {"min": int(present.min()), "median": float(np.median(present)), "max": int(present.max())},
         "padding": "both" if len(sides) > 1 else sides[0] if sides else "none",
         "non_finite": counts["non_finite"],

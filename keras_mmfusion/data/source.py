@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_mmfusion.data.reading import Reading
+from keras_mmfusion.spec import Frame
 
 # The stream in which a reader hands over the targets of "sequence_regression".
 TARGET = "target"
@@ -27,6 +28,7 @@ class RawStream(NamedTuple):
         times: Each step's moment [steps], or its interval [steps, 2].
         clock: What they count: "utc", "local" (dates with no zone), "of day", "seconds", or "unknown" units.
         keeps_holes: Whether masked steps between real ones keep their places, which nothing else would tell.
+        frame: The shape of the image that each step was, if `values` has been made flat.
     """
 
     values: np.ndarray
@@ -37,6 +39,7 @@ class RawStream(NamedTuple):
     clock: str | None = None
     units: tuple[str, ...] | None = None
     keeps_holes: bool = False
+    frame: Frame | None = None
     notation: Notation | None = None
 
     def rows(self, rows: np.ndarray | slice) -> "RawStream":

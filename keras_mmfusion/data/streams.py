@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_mmfusion.data.images import flat_frames
+from keras_mmfusion.data.images import IMAGES, flat_frames
 from keras_mmfusion.data.names import positions
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.spec import Frame, mask_key
@@ -115,8 +115,8 @@ def to_steps(what: str, value: Any) -> np.ndarray:
 def _with_features(what: str, value: Any, ndim: int, step: tuple[int, ...] | None) -> tuple[np.ndarray, Frame | None]:
     """An array of `ndim` axes, if the value allows, and the shape of its frames if it had any."""
     array = to_steps(what, value)
-    if array.ndim == ndim + 2 and step in (None, array.shape[-3:]):
-        return flat_frames(what, array)
+    if array.ndim > ndim and step in (None, array.shape[-3:]):
+        return flat_frames(what, array, ndim)
     if array.ndim != ndim - 1 or step not in (None, (1,)):
         return array, None
     # Integers that lack the last axis are token ids, one a step. With floats it is likelier a slip.
@@ -132,9 +132,10 @@ def _flatten(name: str, value: Any, step: tuple[int, ...] | None) -> Ragged:
     if hasattr(value, "shape") and getattr(value, "dtype", None) != np.dtype(object):
         array, frame = _with_features(f"Stream {name!r}", value, 3, step)
         if array.ndim != 3 or (step and math.prod(step) != array.shape[2]):
+            advice = IMAGES if array.ndim > 3 and not step else ""
             raise ValueError(
                 f"Stream {name!r} must have shape [samples, steps, {_axes(step)}], or be a list of "
-                f"[steps, {_axes(step)}] arrays, but has shape {tuple(value.shape)}.{_advice(array.ndim > 3 and not step)}"
+                f"[steps, {_axes(step)}] arrays, but has shape {tuple(value.shape)}.{advice}"
             )
         return Ragged.from_lengths(array.reshape(-1, array.shape[2]), np.full(len(array), array.shape[1]), frame=frame)
 
@@ -148,7 +149,7 @@ def _flatten(name: str, value: Any, step: tuple[int, ...] | None) -> Ragged:
             swapped = " If samples are [features, steps], `from_arrays` takes channels_first=True."
             raise ValueError(
                 f"Sample {row} of stream {name!r} must have shape [steps, {_axes(step)}], "
-                f"but has {np.shape(item)}.{swapped if sample.ndim < 3 else _advice(not step)}"
+                f"but has {np.shape(item)}.{swapped if sample.ndim < 3 else '' if step else IMAGES}"
             )
         samples.append(sample)
         lengths[row] = len(sample)
@@ -160,10 +161,6 @@ def _flatten(name: str, value: Any, step: tuple[int, ...] | None) -> Ragged:
 
 def _axes(step: tuple[int, ...] | None) -> str:
     return ", ".join(map(str, step or ["features"]))
-
-
-def _advice(may_be_images: bool) -> str:
-    return " A sample of images is [steps, height, width, channels], even with one step or one channel." * may_be_images
 
 
 def _flat_mask(name: str, mask: Any, stream: Ragged) -> np.ndarray:

@@ -31,7 +31,7 @@ class Blend(FusionModel):
     def __init__(
         self, spec: Spec, *, members: Sequence[FusionModel], made_of: Sequence[Mapping[str, Any]], **kwargs: Any
     ) -> None:
-        super().__init__(spec, **{**kwargs, "plain": True, "movement": False, "balance": False})
+        super().__init__(spec, **{**kwargs, "plain": True, "movement": False, "balance": False, "frame_width": 0})
         self.members = list(members)
         self._made_of = tuple(tuple(part.items()) for part in made_of)
         self.finish(len(members) * spec.num_outputs, 0.0, 0)

@@ -39,6 +39,8 @@ _pending = threading.local()
 class FusionModel(GuardedModel):
     """Takes a dict of streams [batch, steps, features], each with an optional `<name>_mask` [batch, steps].
 
+    A stream of images is [batch, steps, height, width, channels].
+
     Args:
         spec: The streams and the task. Builders make it from their first argument.
         encoders: A Keras model for any stream, which then takes that model's input: token ids, say. Its trainable
@@ -46,6 +48,8 @@ class FusionModel(GuardedModel):
         plain: If True, the papers' form: the streams are only scaled, and have no encoders or heads of their own.
             That is the default for targets at every step, and wherever an option of the plain form is given.
         stem_width: The width of each raw stream's convolutional encoder.
+        frame_width: The features that a small convolutional network makes of each image, in a stream that has no
+            encoder of yours. With 0 there is no such network, and the pixels are the features.
         kernel_size: The steps that each stream's first convolution sees: one number, or a dict by stream.
         strides: The steps of a stream for each that is fused, in the same form; or "auto", which shortens long
             streams. The default is "auto", but 1 in the plain form.
@@ -92,6 +96,7 @@ class FusionModel(GuardedModel):
         encoders: Encoders | None = None,
         plain: bool | None = None,
         stem_width: int = 32,
+        frame_width: int = 32,
         kernel_size: PerStream | None = None,
         strides: PerStream | str | None = None,
         augment: bool | None = None,
@@ -128,6 +133,7 @@ class FusionModel(GuardedModel):
         self.augment = checks.flag("augment", not (plain or has_units) if augment is None else augment)
         self._check_form()
         self.stem_width = checks.positive("stem_width", stem_width)
+        self.frame_width = 0 if frame_width == 0 else checks.positive("frame_width", frame_width)
         convolved = [] if plain else [name for name in reads if self._is_raw(name)]
         usual_kernels = [
             self.plain_kernel_size if name not in convolved else 5 if width <= FEW_FEATURES else 1
@@ -278,7 +284,7 @@ class FusionModel(GuardedModel):
 
     def prepare(self, inputs: Mapping[str, Tensor], training: bool | None) -> Prepared:
         """From the model's inputs, through any encoders and the stem, to what `fuse` takes."""
-        inputs = self.check_shapes(inputs)
+        inputs = self.with_flat_frames(self.check_shapes(inputs))
         return self.stem.prepare(self.front.encode(inputs, training) if self.front else inputs, training)
 
     def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> Tensor:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_mmfusion.data.images import flat_frames
 from keras_mmfusion.data.source import RawStream
 from keras_mmfusion.data.streams import steps_with_values
 
@@ -17,8 +18,8 @@ def read_npy(path: Path) -> np.ndarray:
 
 
 def read_npy_stream(path: Path) -> RawStream:
-    """[steps, features], or [steps] for one feature."""
-    values = np.array(read_npy(path))
+    """[steps, features], or [steps] for one feature, or [steps, height, width, channels]."""
+    values, frame = flat_frames(f"'{path}'", np.array(read_npy(path)))
     values = values[:, None] if values.ndim == 1 and len(values) else values
     real = steps_with_values(values) if values.ndim == 2 and values.dtype.kind == "f" else None
-    return RawStream(values, real, file=str(path), keeps_holes=True)
+    return RawStream(values, real, file=str(path), keeps_holes=True, frame=frame)

@@ -1,7 +1,7 @@
 """Reads a folder with an .npz file for each split.
 
-A stream `m` is an array [N, T, D], padded on the right, with `m_lengths` [N]. `label` is the target. `id`,
-`subject` (the group) and `class_names` are optional, and other arrays are ignored.
+A stream `m` is an array [N, T, D], or [N, T, H, W, C] for images, padded on the right, with `m_lengths` [N].
+`label` is the target. `id`, `subject` (the group) and `class_names` are optional, and other arrays are ignored.
 """
 
 import zipfile
@@ -85,13 +85,13 @@ def _read_file(path: Path, labelled: bool) -> dict[str, np.ndarray]:
         raise ValueError(f"'{path}' needs streams, each with '<name>_lengths', but holds {list(arrays)}.")
     count = len(np.atleast_1d(arrays[names[0]]))
     for key, array in arrays.items():
-        if np.ndim(array) == 3 and key not in (*names, "label"):
+        if np.ndim(array) in (3, 5) and key not in (*names, "label"):
             raise ValueError(f"In '{path}', {key!r} looks like a stream, but there is no '{key}_lengths'.")
         if key in (*names, *_COLUMNS) and array.shape[:1] != (count,):
             raise ValueError(f"In '{path}', {key!r} has shape {array.shape}, but there are {count} samples.")
     for name in names:
         values, lengths = arrays[name], arrays[f"{name}_lengths"]
-        if values.ndim != 3:
+        if values.ndim not in (3, 5):
             raise ValueError(f"In '{path}', {name!r} must be [samples, steps, features], but is {values.shape}.")
         steps = values.shape[1]
         if lengths.shape != (count,) or lengths.dtype.kind not in "iu" or ((lengths < 0) | (lengths > steps)).any():

@@ -58,7 +58,7 @@ def _read(folder: Path, options: Options) -> SampleSet:
         if values.shape[1:] != (spec.streams[name],) or (starts + lengths).dtype.kind != "i" or not inside.all():
             raise ValueError(f"The files of stream {name!r} in '{folder}' do not fit its {INDEX}.")
         real = part(f"stream_{number}_real", len(values)) if found["holes"] else None
-        streams[name] = Ragged(values, starts, lengths, real)
+        streams[name] = Ragged(values, starts, lengths, real, frame=spec.frames.get(name))
         counts[name] = Counter(non_finite=found["non_finite"], absent=int(np.sum(lengths == 0)))
     aligned = spec.per_step or (spec.aligned if options.aligned is None else options.aligned)
     if aligned:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from keras_mmfusion.data.frames import input_columns
+from keras_mmfusion.data.images import flat_frames
 from keras_mmfusion.data.options import CUTTING, FOR_TABLES, Options
 from keras_mmfusion.data.recordings import by_recording, cut
 from keras_mmfusion.data.source import TARGET, Cut, RawStream, Segment, Source
-from keras_mmfusion.data.streams import steps_with_values, to_numbers
+from keras_mmfusion.data.streams import steps_with_values, to_steps
 from keras_mmfusion.data.tables.clocks import from_array
 from keras_mmfusion.data.timed_stream import in_order
 
@@ -33,13 +34,14 @@ def read_timed_arrays(
         if hasattr(steps, "columns") and name != TARGET:
             kept = decided.get(name) or list(input_columns(name, [steps], options, source.notes)[0][0].columns)
             steps = steps[decided.setdefault(name, kept)] if set(kept) <= set(steps.columns) else steps
-        values, times = np.atleast_1d(to_numbers(what, steps)), from_array(item[0], options, name, what)
+        values, frame = flat_frames(what, np.atleast_1d(to_steps(what, steps)))
+        times = from_array(item[0], options, name, what)
         if times.seconds.ndim == 1 and np.isfinite(times.seconds).all() and len(in_order(times.seconds)) > 1:
             raise ValueError(f"The times of {what.lower()} start again. Give each run of the clock as a recording.")
         values = values[:, None] if values.ndim == 1 else values
         columns = tuple(map(str, getattr(steps, "columns", ()))) or None
         real = steps_with_values(values) if values.ndim == 2 else None
-        return RawStream(values, real, columns, times.seconds, clock=times.clock)
+        return RawStream(values, real, columns, times.seconds, clock=times.clock, frame=frame)
 
     def samples() -> Iterator[Cut]:
         for key, own in by_recording(Segment(*segment) for segment in listed).items():

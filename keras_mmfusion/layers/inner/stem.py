@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_mmfusion.layers.base import MapLayer
+from keras_mmfusion.layers.inner.frame_encoder import FrameEncoder
 from keras_mmfusion.layers.inner.temporal_encoder import FEW_FEATURES, Summary, TemporalEncoder
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, gather_steps, masked, ranks, real_first, reorder, union
 from keras_mmfusion.ops.temporal import count_of, extent_of, real_steps, zoom
@@ -34,8 +35,8 @@ def safe_scale(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
 
 
 def raw_streams(spec: Spec) -> list[str]:
-    """Those that are too narrow to be a pretrained encoder's features."""
-    return [name for name, width in spec.streams.items() if width <= LEARNED_WIDTH]
+    """Those that are images, or too narrow to be a pretrained encoder's features."""
+    return [name for name, width in spec.streams.items() if width <= LEARNED_WIDTH or name in spec.frames]
 
 
 class Prepared(NamedTuple):
@@ -61,6 +62,7 @@ class Stem(MapLayer):
         convolved: Sequence[str],
         summarized: Sequence[str],
         stem_width: int,
+        frame_width: int,
         kernel_size: Sequence[int],
         strides: Sequence[int],
         conv_padding: str,
@@ -77,6 +79,7 @@ class Stem(MapLayer):
         self.convolved = convolved
         self.summarized = summarized
         self.stem_width = stem_width
+        self.frame_width = frame_width
         self.kernel_size = kernel_size
         self.strides = strides
         self.conv_padding = conv_padding
@@ -90,8 +93,16 @@ class Stem(MapLayer):
         widths = list(enumerate(spec.streams.values()))
         self.means = [self.add_statistic(f"mean_{index}", width, "zeros") for index, width in widths]
         self.scales = [self.add_statistic(f"scale_{index}", width, "ones") for index, width in widths]
+        self.framewise = {
+            f"stream_{i}": FrameEncoder(i, spec.frames[name], frame_width, dtype=self.dtype_policy)
+            for i, name in enumerate(spec.streams)
+            if name in spec.frames and frame_width
+        }
+        self.step_widths = tuple(frame_width if self.frame_encoder(index) else width for index, width in widths)
         if movement:
-            self.movement_scales = [self.add_statistic(f"movement_{i}", width, "ones") for i, width in widths]
+            self.movement_scales = [
+                self.add_statistic(f"movement_{index}", width, "ones") for index, width in enumerate(self.step_widths)
+            ]
         # Until the scaling is fitted, the inputs' units are unknown, and noise could drown them.
         self.fitted = self.add_statistic("fitted", 1, "zeros")
         if summarized or convolved:
@@ -100,7 +111,7 @@ class Stem(MapLayer):
             self.augmented = self.add_statistic("augmented", 1, keras.initializers.Constant(USUAL_AUGMENTED))
         self.temporal = {
             f"stream_{i}": TemporalEncoder(i, width, stem_width, kernel_size[i], strides[i], dtype=self.dtype_policy)
-            for i, (name, width) in enumerate(spec.streams.items())
+            for i, (name, width) in enumerate(zip(spec.streams, self.step_widths, strict=True))
             if name in convolved
         }
         self.built = True
@@ -108,12 +119,15 @@ class Stem(MapLayer):
     def encoder(self, index: int) -> TemporalEncoder | None:
         return self.temporal.get(f"stream_{index}")
 
+    def frame_encoder(self, index: int) -> FrameEncoder | None:
+        return self.framewise.get(f"stream_{index}")
+
     @property
     def widths(self) -> list[int]:
         """The widths of the streams that come out."""
         return [
             self.stem_width if self.encoder(i) else width * size * (1 + self._has_movement(i) + self._has_spread(i))
-            for i, (width, size) in enumerate(zip(self.spec.streams.values(), self.kernel_size, strict=True))
+            for i, (width, size) in enumerate(zip(self.step_widths, self.kernel_size, strict=True))
         ]
 
     @property
@@ -127,7 +141,8 @@ class Stem(MapLayer):
     @property
     def level_widths(self) -> dict[int, int]:
         """By place, the widths of the streams whose levels are compared: the narrow ones, if there are several."""
-        narrow = {x.index: x.input_width for x in self.temporal.values() if x.input_width <= FEW_FEATURES}
+        sensors = [x for x in self.temporal.values() if not self.frame_encoder(x.index)]
+        narrow = {x.index: x.input_width for x in sensors if x.input_width <= FEW_FEATURES}
         return narrow if self.summarized and len(narrow) > 1 else {}
 
     def levels(self, streams: Mapping[str, Any]) -> list[np.ndarray]:
@@ -143,7 +158,7 @@ class Stem(MapLayer):
 
     def activations(self, lengths: Sequence[int]) -> int:
         """About how many numbers the encoders keep for one sample in training, given its raw lengths."""
-        return sum(
+        return sum(lengths[x.index] * x.activations for x in self.framewise.values()) + sum(
             lengths[x.index] * (20 * x.input_width + 16 * x.width // (x.own_stride * x.poolings[0]))
             for x in self.temporal.values()
         )
@@ -153,12 +168,14 @@ class Stem(MapLayer):
         self.fitted.assign(np.ones(1))
         for index, name in enumerate(self.spec.streams):
             mean, deviation = streams[name].moments()
-            scale = safe_scale(mean, deviation)
+            images = self.frame_encoder(index)
+            scale = safe_scale(mean, images.shared_by_channel(deviation) if images else deviation)
             self.means[index].assign(mean.astype("float32"))
             self.scales[index].assign(scale.astype("float32"))
             if encoder := self.encoder(index):
-                encoder.adapt(list(streams[name].sampled().finite_samples(mean)))
-            elif self._has_movement(index):
+                samples = list(streams[name].sampled().finite_samples(mean))
+                encoder.adapt(images.encode_samples([(x - mean) / scale for x in samples]) if images else samples)
+            elif self._has_movement(index) and not images:
                 usual = streams[name].movement(mean, self._pooling(index)) / scale
                 self.movement_scales[index].assign(np.where(usual > _STILL, usual, 1).astype("float32"))
         if self.summarized or self.convolved:
@@ -222,7 +239,7 @@ class Stem(MapLayer):
         return self.strides[index] if self.spec.aligned or self.kernel_size[index] < self.strides[index] else 1
 
     def _is_learned(self, index: int) -> bool:
-        return self.balance and self.means[index].shape[0] > LEARNED_WIDTH
+        return self.balance and self.step_widths[index] > LEARNED_WIDTH
 
     def _has_movement(self, index: int) -> bool:
         return self.movement and not self._is_learned(index)
@@ -243,7 +260,7 @@ class Stem(MapLayer):
         return windows(stream, self.kernel_size[index], self.strides[index] // run, self.conv_padding)
 
     def _finite(self, index: int, values: Tensor, training: bool | None) -> Tensor:
-        """Standardised, unless the stream's encoder scales it."""
+        """Standardised, unless the stream's encoder scales it. A frame becomes its features."""
         values, mean, scale = ops.cast(values, "float32"), self.means[index].value, self.scales[index].value
         # Unlike `isfinite`, a comparison exports to every runtime. It is false for NaN too.
         values = ops.where(ops.abs(values) < float("inf"), values, mean)
@@ -251,6 +268,8 @@ class Stem(MapLayer):
             shape = (ops.shape(values)[0], 1, values.shape[2])
             offset = keras.random.normal(shape, 0, self.offset_noise, "float32", self.seed_generator)
             values = values - scale * self.fitted.value * offset
+        if images := self.frame_encoder(index):
+            return images.encode((values - mean) / scale)
         return values if self.encoder(index) else (values - mean) / scale
 
     def _kept_streams(self, streams: list[Stream]) -> Tensor:
