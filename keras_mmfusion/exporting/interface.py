@@ -69,7 +69,7 @@ def interface_of(
     for name, width in _widths(model, form).items():
         axes: tuple[int | str, ...] = ("batch", "steps" if spec.aligned else f"{name}_steps")
         axes = ("batch",) if state_size else (1, form.steps[name]) if form.steps else axes
-        inputs[name] = Input((*axes, width), "int32" if takes_ids(model, name) else "float32")
+        inputs[name] = Input((*axes, *spec.frames.get(name, [width])), "int32" if takes_ids(model, name) else "float32")
         if form.masks:
             inputs[mask_key(name)] = Input(axes, "int32")
     output, state, next_state = (_unused(name, inputs) for name in ("output", "state", "next_state"))
@@ -86,6 +86,8 @@ def interface_of(
         "padding_is_data": model.padding_is_data,
         "quantize": form.quantize,
     }
+    if spec.frames:
+        about["frames"] = {name: list(frame) for name, frame in spec.frames.items()}
     if lengths:
         about["length_inputs"] = {name: _unused(f"{name}_length", inputs) for name in spec.streams}
     if isinstance(model, Blend):

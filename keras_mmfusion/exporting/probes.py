@@ -133,6 +133,8 @@ def _signal(model: FusionModel, name: str, random: np.random.Generator, shape: t
     if model.front and name in model.front.parts:
         return model.front.parts[name].mean.numpy() + random.normal(size=shape)
     centre, scale = stem.means[index].numpy(), stem.scales[index].numpy()
+    if stem.frame_encoder(index):
+        return centre + scale * random.normal(size=shape)
     change = np.minimum(stem.movement_scales[index].numpy(), 1) if model.movement else 1
     if encoder := stem.encoder(index):
         centre, (scale, _, change) = encoder.centre.numpy(), np.split(encoder.view_scales.numpy(), 3)

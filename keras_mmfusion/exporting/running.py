@@ -26,7 +26,7 @@ def windows_of(interface: Interface, batch: Arrays) -> list[Arrays]:
     fitted = {}
     for name, x in _typed(interface, batch).items():
         steps = int(interface.inputs[name].shape[1])
-        fitted[name] = np.pad(x[:, :steps], [(0, 0), (0, max(steps - x.shape[1], 0)), (0, 0)][: x.ndim])
+        fitted[name] = np.pad(x[:, :steps], [(0, 0), (0, max(steps - x.shape[1], 0)), *[(0, 0)] * (x.ndim - 2)])
     return [dict(zip(fitted, (x[None] for x in row), strict=True)) for row in zip(*fitted.values(), strict=True)]
 
 
@@ -42,4 +42,6 @@ def with_lengths(interface: Interface, batch: Arrays) -> Arrays:
 def _typed(interface: Interface, batch: Arrays) -> Arrays:
     """The inputs that the artifact takes, in its types. Without a mask, every step is real."""
     batch = {mask_key(name): np.ones(batch[name].shape[:2], "int32") for name in interface.about["streams"]} | batch
+    frames = interface.about.get("frames", {})
+    batch |= {name: batch[name].reshape(*batch[name].shape[:2], *frame) for name, frame in frames.items()}
     return {name: np.asarray(batch[name], dtype) for name, (_, dtype) in interface.inputs.items() if name in batch}

@@ -168,7 +168,7 @@ def _steps(streams: list[Stream], first: Tensor, count: int) -> list[Stream]:
 def run_steps(call: Call, interface: Interface, batch: Arrays) -> list[np.ndarray]:
     """Feeds a batch of sequences to a streaming artifact, and returns the output of each call."""
     steps = max(x.shape[1] for x in batch.values())
-    batch = {key: np.pad(x, [(0, 0), (0, steps - x.shape[1]), (0, 0)][: x.ndim]) for key, x in batch.items()}
+    batch = {key: np.pad(x, [(0, 0), (0, steps - x.shape[1]), *[(0, 0)] * (x.ndim - 2)]) for key, x in batch.items()}
     state = np.zeros((len(next(iter(batch.values()))), interface.state_size or 0), "float32")
     outputs = []
     for step in range(steps):

@@ -30,7 +30,7 @@ def trace(model: FusionModel, interface: Interface, loop: Loop | None = None) ->
     weights = [(variable, variable.numpy()) for variable in model.weights]
 
     def function(*tensors: Tensor) -> list[Tensor]:
-        inputs = dict(zip(interface.inputs, tensors, strict=True))
+        inputs = model.with_flat_frames(dict(zip(interface.inputs, tensors, strict=True)))
         for name in interface.form.waveforms:
             inputs |= log_mel_inputs(log_mel_of(model, name), name, inputs)
         # The converters' own freezing misses the variables that are read inside a loop.

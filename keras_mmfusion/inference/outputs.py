@@ -77,7 +77,7 @@ def read_streams(model: FusionModel, data: Any) -> tuple[dict[str, Ragged], bool
         if first is not None and np.shape(first)[-1] != spec.streams[name]:
             data[name] = steps_first(data[name])
     inputs, _ = join_by_name(data, spec.feature_names)
-    streams, uneven = to_streams(inputs, None, spec.aligned, spec.streams, keep_positions=spec.per_step)
+    streams, uneven = to_streams(inputs, None, spec.aligned, spec.step_shapes, keep_positions=spec.per_step)
     model.check_padding(uneven)
     if isinstance(model, OwnModel):
         model.check_lengths({name: int(stream.lengths.max()) for name, stream in streams.items()})

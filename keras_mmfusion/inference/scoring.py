@@ -146,7 +146,7 @@ def _own_score(name: str, function: Metric, targets: np.ndarray, outputs: np.nda
 
 
 def _is_sentiment_preset(model: FusionModel, split: Split) -> bool:
-    untouched = not model.training_record and not model.provenance
+    untouched = not model.training_record and "salt" not in (model.provenance or {})
     named = (model.spec.task, model.spec.class_names) == ("regression", ("sentiment",))
     return untouched and named and bool(np.nanmax(np.abs(split.labels)) <= 3)
 

@@ -114,6 +114,7 @@ class SummaryTrees(ClosedFormModel):
             random_state=random.getrandbits(32),
         )
         weights = sample_weights(task, labels, self.rare_classes)
+        weights = weights if split.weights is None else weights * split.weights
         # The trees grow on the means in place of unknown targets, but their leaves hold only known ones.
         filled = np.where(missing := np.isnan(targets), known_moments(targets)[0], targets)
         forest.fit(features := features[:, columns], filled[:, 0] if outputs == 1 else filled, weights)

@@ -20,6 +20,7 @@ from keras_mmfusion.ops.masks import (
     reorder,
     step_numbers,
 )
+from keras_mmfusion.spec import Frame
 from keras_mmfusion.zoo.encoders.signature import Signature
 
 # A convolution reads past a sample's end. With this much padding always there, it always reads the same.
@@ -35,6 +36,7 @@ class Encoder(MapLayer):
         stream, input_width: The stream's name and width.
         model: The user's model. It is used as it is, not copied.
         margin: The output steps' worth of padding to add. None finds out what is needed.
+        images: The shape of the stream's frames, if it has any.
 
     Attributes:
         width: The width of the output.
@@ -42,12 +44,18 @@ class Encoder(MapLayer):
     """
 
     def __init__(
-        self, stream: str, input_width: int, model: keras.Layer, margin: int | None = None, **kwargs: Any
+        self,
+        stream: str,
+        input_width: int,
+        model: keras.Layer,
+        margin: int | None = None,
+        images: Frame | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.stream = stream
         self.input_width = input_width
-        self.signature = signature = Signature(stream, model, input_width)
+        self.signature = signature = Signature(stream, model, input_width, images)
         if signature.width not in (None, input_width):
             wanted = "token ids, as a stream 1 wide" if signature.takes_ids else f"a stream {signature.width} wide"
             raise ValueError(f"The encoder of {stream!r} takes {wanted}, but the stream is {input_width} wide.")

@@ -25,6 +25,7 @@ FINE_TUNING_EPOCHS = 4
 def with_input_widths(spec: Spec, encoders: Any) -> Spec:
     """For a model built without data: a stream of token ids is 1 wide, whatever was said of its features."""
     given = check_encoders(encoders or {}, spec)
+    given = {name: model for name, model in given.items() if name not in spec.frames}
     ids = [name for name, model in given.items() if Signature(name, model, spec.streams[name]).takes_ids]
     changed = [name for name in ids if spec.streams[name] != 1]
     names = {name: columns for name, columns in spec.feature_names.items() if name not in changed}
@@ -59,7 +60,7 @@ def options_for_training(options: Mapping[str, Any], spec: Spec, seed: int) -> d
     copies: dict[int, keras.Layer] = {}
     for index, (name, model) in enumerate(encoders.items()):
         if id(model) not in copies:
-            build = partial(Encoder, name, spec.streams[name], margin=0)
+            build = partial(Encoder, name, spec.streams[name], margin=0, images=spec.frames.get(name))
             build(model)
             keras.utils.set_random_seed(seed + index)  # after that, which draws numbers only the first time
             copies[id(model)] = state.copy_of(model, build)

@@ -10,7 +10,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_mmfusion import checks
 from keras_mmfusion.ops.masks import Tensor
+from keras_mmfusion.spec import Frame
 from keras_mmfusion.zoo.encoders.state import sublayers
 
 _SEGMENTS = ("segment_ids", "token_type_ids")
@@ -37,7 +39,7 @@ class Signature:
         has_mask_input: Whether one of its inputs is a padding mask.
     """
 
-    def __init__(self, stream: str, model: keras.Layer, given_width: int) -> None:
+    def __init__(self, stream: str, model: keras.Layer, given_width: int, images: Frame | None = None) -> None:
         if not isinstance(model, keras.Layer):
             raise ValueError(f"The encoder of {stream!r} must be a Keras model, but is a {type(model).__name__}.")
         self.stream = stream
@@ -50,7 +52,7 @@ class Signature:
         if self._inputs is None:
             first = model.layers[0] if isinstance(model, keras.Sequential) and model.layers else model
             looks_up = isinstance(first, keras.layers.Embedding) or (bool(tables) and given_width == 1)
-            shape, self._dtype = ((None,), "int32") if looks_up else ((None, None), "float32")
+            shape, self._dtype = ((None,), "int32") if looks_up else (images or (None, None), "float32")
         elif self._roles.count("values") == 1:
             entry = keras.tree.flatten(self._inputs)[self._roles.index("values")]
             shape, self._dtype = tuple(entry.shape[1:]), entry.dtype
@@ -67,10 +69,14 @@ class Signature:
         self._flat = len(shape) == 1
         self.takes_ids = shape[1:] in ((), (1,)) and ("int" in self._dtype or (self._flat and bool(tables)))
         is_frame = len(shape) > 2 or (self._flat and shape[0] is not None and not self.takes_ids)
+        if images and len(shape) > 2:
+            if len(shape) != 3 or any(map(checks.differ, zip(shape, images, strict=True))):
+                raise ValueError(f"The encoder of {stream!r} takes {shape}, but must take one frame of {images}.")
+            shape = images
         if is_frame and None in shape:
             raise ValueError(
                 f"The encoder of {stream!r} takes frames of shape {shape}. Give it a fixed size, such as "
-                "image_shape=(224, 224, 3): each step of the stream is one flattened frame."
+                "image_shape=(224, 224, 3), or give the stream as [steps, height, width, channels]."
             )
         self.frame = shape if is_frame else None
         self.width = math.prod(shape) if is_frame else 1 if self._flat else shape[1]

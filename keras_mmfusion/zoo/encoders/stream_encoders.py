@@ -52,7 +52,14 @@ class StreamEncoders(keras.layers.Layer):
         super().__init__(**kwargs)
         saved = encoders.entries if isinstance(encoders, Saved) else {}
         self.parts = {
-            name: Encoder(name, spec.streams[name], model, saved.get(name, {}).get("margin"), name=f"encoder_{index}")
+            name: Encoder(
+                name,
+                spec.streams[name],
+                model,
+                saved.get(name, {}).get("margin"),
+                spec.frames.get(name),
+                name=f"encoder_{index}",
+            )
             for index, (name, model) in enumerate(check_encoders(encoders, spec).items())
         }
         for name, part in self.parts.items():
@@ -66,6 +73,7 @@ class StreamEncoders(keras.layers.Layer):
             streams={**spec.streams, **{name: part.width for name, part in self.parts.items()}},
             lengths=tuple(lengths.values()) if lengths else None,
             feature_names={},
+            frames={name: frame for name, frame in spec.frames.items() if name not in self.parts},
         )
         self.built = True
         self.prepare_training()
