@@ -84,9 +84,9 @@ def _balance(
         elif not task_of(spec).has_units:
             cells = (values > 0.5).sum(axis=0).tolist()
         else:
+            known = [np.zeros(1) if np.isnan(x).all() else x[~np.isnan(x)] for x in values.T]
             cells = [
-                {"min": float(x.min()), "mean": float(x.mean(dtype="float64")), "max": float(x.max())}
-                for x in (values.T if len(values) else np.zeros((len(names), 1)))
+                {"min": float(x.min()), "mean": float(x.mean(dtype="float64")), "max": float(x.max())} for x in known
             ]
         for name, cell in zip(names, cells, strict=True):
             balance[name][split] = cell

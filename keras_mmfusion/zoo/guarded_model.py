@@ -58,7 +58,7 @@ class GuardedModel(keras.Model):
         for name, width in ours.streams.items():
             if ours.frames.get(name) and theirs.frames.get(name, ours.frames[name]) != ours.frames[name]:
                 raise ValueError(
-                    f"Stream {name!r} must have frames of {ours.frames[name]}, but has {theirs.frames[name]} in the data."
+                    f"Stream {name!r} must have frames of {ours.frames[name]}, but the data has {theirs.frames[name]}."
                 )
             if theirs.streams[name] != width:
                 raise ValueError(f"Stream {name!r} must be {width} wide, but is {theirs.streams[name]} in the data.")

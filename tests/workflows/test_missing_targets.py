@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 
 import keras_mmfusion as mmf
+from keras_mmfusion.tasks import TASKS
 from keras_mmfusion.training.blending import weigh_members
 from keras_mmfusion.training.solving import solve
 from keras_mmfusion.zoo.ridge import ridge
 from keras_mmfusion.zoo.summary_trees import SummaryTrees
 from tests.data.layouts import load
-from tests.helpers import close, normal, small
+from tests.helpers import BACKEND, close, gradients, normal, small
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*targets are missing")
 LEVELS = np.arange(60) % 3
@@ -32,7 +33,9 @@ def with_gaps(task, **options):
 @pytest.mark.parametrize("task", WHOLE)
 def test_the_loss_is_each_samples_mean_over_its_known_targets(task):
     data = with_gaps(task)
-    model = small("lf_lstm" if data.spec.per_step else "concatenation", data)
+    # The streams' own heads are slow to compile, so JAX and TensorFlow check their loss alone, below.
+    form = {} if BACKEND == "torch" or data.spec.per_step else {"plain": True}
+    model = small("lf_lstm" if data.spec.per_step else "concatenation", data, **form)
     inputs, truth = {name: x[:16] for name, x in INPUTS.items()}, data.train.labels[:16]
     outputs, logs = mmf.predict(model, inputs), model.test_on_batch(inputs, truth, return_dict=True)
     errors = np.abs(outputs - truth)
@@ -42,6 +45,13 @@ def test_the_loss_is_each_samples_mean_over_its_known_targets(task):
         assert logs["accuracy"] == pytest.approx(np.mean(errors[~np.isnan(truth)] < 0.5))
     assert np.isfinite(model.train_on_batch(inputs, truth)).all()
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+@pytest.mark.parametrize("task", ["regression", "multilabel"])
+def test_only_known_targets_give_a_heads_scores_a_gradient(task):
+    truth = np.array([[1, np.nan], [np.nan, np.nan], [0, 1]], "float32")
+    (found,) = gradients(lambda x: keras.ops.sum(TASKS[task].loss_of_scores(truth, x)), [normal(1, 3, 2)])
+    np.testing.assert_equal(found[0] == 0, np.isnan(truth))
 
 
 @pytest.mark.one_backend
@@ -89,6 +99,8 @@ def test_blanks_in_a_label_table_and_in_a_saved_dataset(tmp_path):
     (tmp_path / "study" / "labels.csv").write_text("\n".join(rows))
     data, said = load(tmp_path / "study")
     assert "3 of 8 targets are missing" in said and "no value of ['fear']" in said
+    assert mmf.data.inspect(tmp_path / "study")["labels"]["fear"]["valid"]["mean"] == 3
+    json.dumps(mmf.data.inspect(tmp_path / "study"), allow_nan=False)
     data.save(tmp_path / "saved")
     again, _ = load(tmp_path / "saved")
     np.testing.assert_equal(again.train.labels, [[1.5, np.nan], [2.5, np.nan]])
