@@ -1,6 +1,7 @@
 """MEx's depth and pressure frames as images, against the same frames flattened: python -m results.images"""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,9 @@ def train(data: Dataset, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     forms, kept = {"images": mex(True), "flattened": mex(False)}, datasets.KEPT / "runs" / "images"
-    rows = {
-        form: [run_once(kept / f"{form} {seed}.json", partial(train, data, seed)) for seed in _SEEDS]
-        for form, data in forms.items()
-    }
+    rows: dict[str, list[dict[str, Any]]] = {form: [] for form in forms}
+    for seed, form in product(_SEEDS, forms):
+        rows[form].append(run_once(kept / f"{form} {seed}.json", partial(train, forms[form], seed)))
     write_json(RECORDS / "images.json", rows)
     for form, runs in rows.items():
         print(form, *(f"{split} {tables.over(runs, split, 'accuracy')}" for split in ("valid", "test")), sep=", ")

@@ -72,8 +72,6 @@ class Signature:
         if images and len(shape) > 2:
             if len(shape) != 3 or any(map(checks.differ, zip(shape, images, strict=True))):
                 raise ValueError(f"The encoder of {stream!r} takes {shape}, but must take one frame of {images}.")
-            if not model.built:  # a loaded `Sequential` can be built only for the shape that it declares
-                model.build((None, *shape))
             shape = images
         if is_frame and None in shape:
             raise ValueError(

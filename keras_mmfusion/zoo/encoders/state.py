@@ -68,7 +68,12 @@ def from_config(config: Mapping[str, Any]) -> keras.Layer:
             import_module("keras_hub")
         except ImportError as error:  # also where it is installed, beside a Keras that is too new for it
             raise extras.missing("This model's encoder", "hub", "keras_hub", "the Keras that it suits") from error
-    return keras.saving.deserialize_keras_object(config["model"])
+    model = keras.saving.deserialize_keras_object(config["model"])
+    if isinstance(model, keras.Sequential) and not model.built:  # Keras leaves some unbuilt, which hides their `Input`
+        first = config["model"]["config"]["layers"][0]
+        if first["class_name"] == "InputLayer":
+            model.build(first["config"]["batch_shape"])
+    return model
 
 
 def restore(model: keras.Layer, config: Mapping[str, Any]) -> None:
