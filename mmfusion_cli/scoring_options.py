@@ -1,10 +1,9 @@
 """The options that `evaluate` and `robustness` share."""
 
-import pkgutil
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from mmfusion_cli.common import MODEL_HELP, given, load_model
+from mmfusion_cli.common import MODEL_HELP, given, load_model, named
 from mmfusion_cli.data_options import DATA_HELP, add_scoring_options, load_scoring_data
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ def add_metric_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--include-seen", action="store_true", help="score what the model trained on too, as --all does")
     add("--per-output", action="store_true", help="add the scores of each class, label or target")
-    add("--own-metric", action="append", metavar="MODULE:FUNCTION", help="import and add a metric of your own")
+    add("--own-metric", action="append", metavar="FUNCTION", help="add a metric that a module of --import defines")
     add("--sentiment", type=float, nargs=2, metavar=("LOW", "HIGH"), help="add the sentiment accuracies for this scale")
     add("--sentiment-target", metavar="NAME", help="which of several targets is the sentiment score")
     add("--batch-size", type=int, help="the most samples that run at once")
@@ -30,17 +29,8 @@ def scoring_arguments(arguments: Namespace) -> tuple["FusionModel", "Split", dic
     """The model, the split, and the options for the library."""
     options = given(arguments, "batch_size", "per_output", "sentiment", "sentiment_target", "plot", "overwrite")
     options["include_seen"] = arguments.include_seen or arguments.every_sample
+    options["metrics"] = {name: named(arguments, name) for name in arguments.own_metric or ()}
+    if unknown := [name for name, function in options["metrics"].items() if not callable(function)]:
+        raise ValueError(f"There is no function {unknown[0]!r}. Name the module that defines it with --import.")
     model = load_model(arguments.model)
-    options["metrics"] = {name.rpartition(":")[2]: _function(name) for name in arguments.own_metric or ()}
     return model, load_scoring_data(arguments, model.spec)[arguments.split], options
-
-
-def number_text(value: float) -> str:
-    return f"{value: d}" if isinstance(value, int) else f"{value: .4f}"
-
-
-def _function(name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (AttributeError, ValueError) as error:
-        raise ValueError(f"--own-metric takes MODULE:FUNCTION, but {name!r} names none: {error}") from error

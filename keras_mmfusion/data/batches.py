@@ -40,7 +40,9 @@ class Batches(keras.utils.PyDataset):
         labels = self.split.labels[rows]
         if self.split.spec.per_step:
             labels = np.pad(labels[:, : steps[0]], [(0, 0), (0, max(steps[0] - labels.shape[1], 0)), (0, 0)])
-        batch = assemble(self.split.streams, rows, steps, self._zeros), labels
+        inputs = assemble(self.split.streams, rows, steps, self._zeros)
+        inputs |= {name: inputs[name].reshape(len(rows), -1, *frame) for name, frame in self.split.spec.frames.items()}
+        batch = inputs, labels
         return batch if self.split.weights is None else (*batch, self.split.weights[rows])
 
     def on_epoch_begin(self) -> None:

@@ -66,7 +66,7 @@ def _structure(network: keras.Model) -> Any:
 def inputs_for(network: keras.Model, spec: Spec) -> dict[str, keras.KerasTensor] | None:
     """Those inputs, under the keys that a batch of this spec has."""
     if isinstance(network, keras.Sequential) and not network.built:
-        network.build((None, None, next(iter(spec.streams.values()))))
+        network.build((None, None, *next(iter(spec.step_shapes.values()))))
     if (inputs := declared_inputs(network)) is None:
         return None
     if len(inputs) == len(spec.streams) == 1:
@@ -76,9 +76,10 @@ def inputs_for(network: keras.Model, spec: Spec) -> dict[str, keras.KerasTensor]
             f"The model's inputs {unknown} are not among the streams {list(spec.streams)}. Name each input after its "
             f"stream, as in keras.Input((None, width), name={next(iter(spec.streams))!r}), and a mask '<stream>_mask'."
         )
-    for name, width in spec.streams.items():
-        if name in inputs and (shape := inputs[name].shape)[2:] not in ((width,), () if width == 1 else None):
-            raise ValueError(f"Stream {name!r} has shape [batch, steps, {width}], but the model's input has {shape}.")
+    for name, step in spec.step_shapes.items():
+        if name in inputs and (shape := inputs[name].shape)[2:] not in (step, () if step == (1,) else None):
+            sizes = ", ".join(map(str, step))
+            raise ValueError(f"Stream {name!r} has shape [batch, steps, {sizes}], but the model's input has {shape}.")
     return inputs
 
 
@@ -111,8 +112,10 @@ def run_network(
         if fixed:
             stream = Stream(stream.values[:, :fixed], full_mask(stream)[:, :fixed])
         batch[name] = stream.values
+        if frame := spec.frames.get(name):
+            batch[name] = ops.reshape(stream.values, (*ops.shape(stream.values)[:2], *frame))
         if traits.attached_masks:  # Keras's pooling gives NaN for a sample with no step
-            batch[name] = _attach_mask()([stream.values, full_mask(at_least_one_step(stream))])
+            batch[name] = _attach_mask()([batch[name], full_mask(at_least_one_step(stream))])
         if traits.named_masks:
             batch[mask_key(name)] = ops.cast(full_mask(stream), "int32")
     if inputs := inputs_for(network, spec):

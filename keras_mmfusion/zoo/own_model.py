@@ -62,7 +62,7 @@ class OwnModel(FusionModel):
         if traits and not is_built(network):
             prober = Prober(network, spec)
             prober.run(found, prober.usual_lengths(found.fixed_steps))
-        usual = {"plain": True, "movement": False, "balance": False, "stream_dropout": 0.0}
+        usual = {"plain": True, "movement": False, "balance": False, "stream_dropout": 0.0, "frame_width": 0}
         reads = [name for name in spec.streams if name in (inputs or spec.streams)]
         fixed = {"dtype": "float32", "padding_is_data": found.sees_padding, "reads": reads}
         super().__init__(spec, **{**usual, **kwargs, **fixed})
@@ -167,7 +167,7 @@ def _spec_of_inputs(network: keras.Model) -> Spec:
         raise ValueError(f"{type(network).__name__} must take a dict of streams, each [batch, steps, features].")
     shapes = {key: shape for key, shape in shapes.items() if not key.endswith("_mask")}
     lengths = tuple(shape[1] for shape in shapes.values())
-    widths = {key: shape[2] if len(shape) > 2 else 1 for key, shape in shapes.items()}
+    widths = {key: shape[2:] if len(shape) == 5 else shape[2] if len(shape) > 2 else 1 for key, shape in shapes.items()}
     return Spec(widths, lengths=lengths if all(lengths) else None)
 
 

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from mmfusion_cli.common import Result
-from mmfusion_cli.scoring_options import add_metric_options, number_text, scoring_arguments
-from mmfusion_cli.tables import aligned_text, metrics_table
+from mmfusion_cli.scoring_options import add_metric_options, scoring_arguments
+from mmfusion_cli.tables import aligned_text, metrics_table, number_text
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -26,7 +26,7 @@ def test_own_metrics_and_each_classes_scores_through_python_and_the_command(clas
     model.save(tmp_path / "model.keras")
     data.save(tmp_path / "data")
     command = ["evaluate", tmp_path / "model.keras", tmp_path / "data", "--per-output"]
-    printed = run(capsys, *command, "--own-metric", "sklearn.metrics:log_loss", "--json")[1]
+    printed = run(capsys, *command, "--import", "sklearn.metrics", "--own-metric", "log_loss", "--json")[1]
     assert json.loads(printed) == pytest.approx(scores)
     assert run(capsys, *command)[1].splitlines()[-3].split()[:2] == ["calm", "2"]
 

@@ -74,6 +74,17 @@ def test_a_backbone_sees_each_frame(declared, tmp_path):
 
 
 @pytest.mark.one_backend
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_plain_keras_model_gets_whole_frames():
+    data, video = bars(40)
+    clips = keras.Input((None, 8, 8, 1), name="video")
+    pooled = keras.layers.GlobalMaxPooling3D()(keras.layers.Conv3D(2, (1, 3, 3))(clips / 255))
+    network = keras.Model({"video": clips}, keras.layers.Dense(2, activation="softmax")(pooled))
+    close(data.test.batches()[0][0]["video"], video[-12:])
+    close(mmf.predict(network, data.test), network({"video": video[-12:].astype("float32")}))
+
+
+@pytest.mark.one_backend
 def test_frames_of_another_shape_are_refused():
     model, turned = small("concatenation", STREAMS), {"video": normal(3, 2, 6, 9, 2), "voice": VOICE}
     split = mmf.data.from_arrays(turned, np.ones(3), split=["test"] * 3).test
