@@ -66,9 +66,10 @@ def pick(split: Split, which: int | str | None) -> Split:
 
 def as_batch(sample: Mapping[str, Any], spec: Spec) -> dict[str, Any]:
     """A dict of [steps, features] as the dict of lists that `mmf.predict` takes."""
-    for name in spec.streams:
-        if len(shape := getattr(sample.get(name), "shape", ())) > 2:
-            raise ValueError(f"Give one sample: stream {name!r} must be [steps, features], but is {tuple(shape)}.")
+    for name, step in spec.step_shapes.items():
+        if len(shape := getattr(sample.get(name), "shape", ())) > 1 + len(step):
+            axes = "height, width, channels" if name in spec.frames else "features"
+            raise ValueError(f"Give one sample: stream {name!r} must be [steps, {axes}], but is {tuple(shape)}.")
     return {key: None if value is None else [value] for key, value in sample.items()}
 
 
