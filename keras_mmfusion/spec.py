@@ -64,7 +64,7 @@ class Spec:
                 raise ValueError(f"The extractor of stream {name!r} must be given by its config, but is {config!r}.")
 
     def _settle_frames(self) -> None:
-        shapes = {name: shape for name, shape in self.streams.items() if isinstance(shape, tuple | list)}
+        shapes: dict[str, Any] = {name: x for name, x in self.streams.items() if isinstance(x, tuple | list)}
         frames = {
             name: tuple(checks.positive(f"a side of the frames of {name}", side) for side in frame)
             for name, frame in (self.frames | shapes).items()

@@ -39,8 +39,8 @@ class RawStream(NamedTuple):
     clock: str | None = None
     units: tuple[str, ...] | None = None
     keeps_holes: bool = False
-    frame: Frame | None = None
     notation: Notation | None = None
+    frame: Frame | None = None
 
     def rows(self, rows: np.ndarray | slice) -> "RawStream":
         values, real, times = (None if x is None else x[rows] for x in (self.values, self.real, self.times))

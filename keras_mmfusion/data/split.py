@@ -13,6 +13,7 @@ from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.data.labels import class_indices
 from keras_mmfusion.data.names import positions
 from keras_mmfusion.data.ragged import Ragged
+from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.data.splitting import content_keys
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.tasks import task_of
@@ -113,6 +114,8 @@ class Split:
         columns = positions(wanted, found, "The data lacks labels that the model predicts: it")
         labels, prior = (x[..., columns] if len(found) > 1 else x for x in (self.labels, self.prior))
         spec = replace(self.spec, num_outputs=len(wanted), class_names=wanted)
+        if "sentiment" in found and "sentiment" not in wanted:
+            spec = replace(spec, reading=replace(Reading.of(spec), sentiment=False).to_json())
         return replace(self, spec=spec, labels=labels, prior=prior)
 
     def real_steps(self) -> np.ndarray:

@@ -14,6 +14,8 @@ from keras_mmfusion.data.names import positions
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.spec import Frame, mask_key
 
+_SWAPPED = " If samples are [features, steps], `from_arrays` takes channels_first=True."
+
 
 def to_streams(
     inputs: Any,
@@ -106,8 +108,7 @@ def steps_first(samples: Any) -> Any:
 
 def to_steps(what: str, value: Any) -> np.ndarray:
     """As `to_numbers`, but images of bytes stay as small as they are."""
-    is_bytes = str(getattr(value, "dtype", "")).endswith("uint8") and len(value.shape) > 3
-    if is_bytes:
+    if str(getattr(value, "dtype", "")).endswith("uint8") and len(value.shape) > 3:
         return keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else np.asarray(value)
     return to_numbers(what, value)
 
@@ -146,10 +147,10 @@ def _flatten(name: str, value: Any, step: tuple[int, ...] | None) -> Ragged:
             continue
         step, frame = step or own or (sample.shape[1:] if sample.ndim == 2 else None), frame or own
         if not step or sample.shape[1:] != (math.prod(step),):
-            swapped = " If samples are [features, steps], `from_arrays` takes channels_first=True."
+            advice = _SWAPPED if sample.ndim < 3 else "" if step else IMAGES
             raise ValueError(
                 f"Sample {row} of stream {name!r} must have shape [steps, {_axes(step)}], "
-                f"but has {np.shape(item)}.{swapped if sample.ndim < 3 else '' if step else IMAGES}"
+                f"but has {np.shape(item)}.{advice}"
             )
         samples.append(sample)
         lengths[row] = len(sample)

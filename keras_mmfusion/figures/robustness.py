@@ -6,6 +6,7 @@ from keras_mmfusion.figures.canvas import canvas, name_ticks, short
 
 _AXES = {"noise": "noise, in standard deviations", "gap": "share of the steps lost"}
 _TITLES = {"removed": "One stream removed", "noise": "Noise on one stream", "gap": "A gap in one stream"}
+_SLANTED: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
 _MARKERS = "osD^v"
 
 
@@ -28,8 +29,7 @@ def robustness_plot(table: Any, metric: str) -> Any:
                 axes.axhline(intact[baseline], color="0.5", linestyle=":", label="baseline")
             axes.set(title=_TITLES[change], xlabel=_AXES.get(change))
             axes.grid(axis="y", color="0.92")
-        slanted = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if len("".join(streams)) > 24 else {}
-        name_ticks(panels[0].xaxis, streams, **slanted)
+        name_ticks(panels[0].xaxis, streams, **(_SLANTED if len("".join(streams)) > 24 else {}))
         panels[0].set(xlim=(-0.5, len(streams) - 0.5), ylabel=f"{short(metric)}, on {intact['samples']:,} samples")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2 + len(changes))
     return figure

@@ -85,8 +85,9 @@ def robustness(
     intact = scores_of(split)
     metric = checks.one_of("metric", metric or task_of(model.spec).objective, intact)
     rows = [{"change": "none", "stream": "", "level": 0.0, **intact}]
+    masked = split.uneven or not model.padding_is_data
     for change, name, level, stream in _changes(model, split, noise, gaps, seed):
-        changed = replace(split, streams=split.streams | {name: stream}, uneven=not model.padding_is_data)
+        changed = replace(split, streams=split.streams | {name: stream}, uneven=masked)
         rows.append({"change": change, "stream": name, "level": level, **scores_of(changed)})
     table = pd.DataFrame(rows)
     if plot is not None:

@@ -56,5 +56,7 @@ def test_sentiment_is_one_target_of_several():
     scores = mmf.evaluate(model, data.train)
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
     assert "mae/happy" in mmf.evaluate(model, data.train, sentiment=(0, 8), sentiment_target=0)
+    happy = small("concatenation", task="regression", class_names=["happy"])
+    assert "acc7" not in mmf.evaluate(happy, data.train)
     with pytest.raises(ValueError, match=r"which of the targets \['happy', 'sentiment'\]"):
         mmf.evaluate(model, data.train, sentiment_target="mood")

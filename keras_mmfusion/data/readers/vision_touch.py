@@ -79,7 +79,7 @@ def _steps(file: Any, path: Path, options: Options) -> int:
     """The number of steps, once the arrays that will be read are checked."""
     ranks = {key: _RANKS[name] for name, key in _KEYS.items() if options.wants(name)}
     ranks |= {"contact": (1, 2), "proprio": (2,)} if options.labelled else {}
-    shapes = {key: getattr(file.get(key), "shape", None) or () for key in ranks}
+    shapes: dict[str, Any] = {key: getattr(file.get(key), "shape", None) or () for key in ranks}
     if odd := [key for key, shape in shapes.items() if len(shape) not in ranks[key]]:
         found = f"it with shape {shapes[odd[0]]}" if odd[0] in file else "none"
         raise ValueError(f"Vision&Touch has {odd[0]!r} with {ranks[odd[0]][-1]} axes, but '{path}' has {found}.")

@@ -37,7 +37,8 @@ class FrameEncoder(MapLayer):
         self.frame = frame
         self.width = width
         *sides, inputs = frame
-        strides, self.activations = [], 3 * math.prod(frame)
+        strides: list[int] = []
+        self.activations = 3 * math.prod(frame)
         while not strides or max(sides) > _LAST_SIDE:
             stride = max(2, -(-max(sides) // _FIRST_SIDE))
             size, outputs = max(3, stride), _MOST_CHANNELS if strides else _FIRST_CHANNELS
