@@ -46,7 +46,7 @@ class Frames(Pretrained):
             pictures, ticks = zip(*batch, strict=True)
             network = pinned.network()
             pixels = _front_end(pinned)(list(pictures), input_data_format="channels_last", return_tensors="pt")
-            states = network(pixels.pixel_values).last_hidden_state.numpy()
+            states = network(pixels.pixel_values.to(network.device)).last_hidden_state.cpu().numpy()
             steps.append(np.repeat(states.mean(axis=(2, 3)) if states.ndim == 4 else states[:, 0], ticks, axis=0))
         return np.concatenate(steps) if steps else None
 

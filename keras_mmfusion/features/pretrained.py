@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from numbers import Integral
@@ -16,6 +17,7 @@ from keras_mmfusion.features.optional import require
 _FILES = ("config.json", "model.safetensors", "preprocessor_config.json", "tokenizer.json")
 # A checkpoint may lack these weights, which no feature depends on.
 _UNUSED = ("pooler.", "masked_spec_embed")
+_WORKING_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Pretrained(Extractor):
         return int(layer) % (depth + 1)
 
     def network(self, attention: str = "eager", **changes: int) -> Any:
-        """The PyTorch model, which is loaded once in a process. Call it on a pinned extractor."""
+        """The PyTorch model, which is loaded once in a process, on its `device`. Call it on a pinned extractor."""
         require("torch")
         return _load(self.file("model.safetensors").parent, self.revision, attention, **changes)
 
@@ -101,4 +103,14 @@ def _load(folder: Path, revision: str | None, attention: str, **changes: int) ->
             log.enable_progress_bar()
     if absent := sorted(key for key in report["missing_keys"] if not key.startswith(_UNUSED)):
         raise ValueError(f"The model in '{folder}' lacks {len(absent)} weights, such as {absent[0]}.")
-    return network.eval().requires_grad_(False)
+    return network.eval().requires_grad_(False).to(_device_for(network))
+
+
+def _device_for(network: Any) -> str:
+    """A GPU, if there is one with room: TensorFlow and JAX reserve most of it when they start."""
+    cuda = require("torch").cuda
+    needed = 2 * sum(weight.nbytes for weight in network.parameters()) + _WORKING_BYTES
+    with suppress(RuntimeError):  # a full GPU cannot even be asked
+        if cuda.is_available() and cuda.mem_get_info()[0] > needed:
+            return "cuda"
+    return "cpu"

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from keras_mmfusion.data.names import brief
+from keras_mmfusion.features.by_word import ByWord
 from keras_mmfusion.features.configs import from_config
 from keras_mmfusion.features.extractor import Extractor, listed, real_steps
 from keras_mmfusion.features.media import as_clip
+from keras_mmfusion.features.sources import Transcribe, chosen_transcriber, missing_transcripts, needs_words, streams_of
 from keras_mmfusion.spec import Spec, mask_key
 
 
-def model_inputs(spec: Spec, clips: Any = None, text: Any = None) -> dict[str, list[np.ndarray | None]]:
+def model_inputs(spec: Spec, clips: Any = None, text: Any = None, transcribe: Transcribe = True) -> dict[str, list[np.ndarray | None]]:
     """The dict that `mmf.predict` takes: for each stream and `<stream>_mask`, a list with None where it is missing.
 
     A frame with no face keeps its step, masked, so step i of a clip's stream is at i / rate seconds.
@@ -20,17 +22,20 @@ def model_inputs(spec: Spec, clips: Any = None, text: Any = None) -> dict[str, l
     Args:
         spec: A model's `spec`.
         clips: A sound or video file, or a list of them.
-        text: A sentence, or a list with one for each clip. None in either list leaves that part of a sample out.
+        text: A sentence, or a list with one for each clip. Either list may hold None.
+        transcribe: What gives the words of a clip that has no sentence: see `transcripts`. A warning shows them.
     """
-    extractors = {name: from_config(spec.extractors[name]) for name in spec.streams if name in spec.extractors}
-    files, sentences = _samples(extractors, clips, text)
+    extractors = _extractors(spec)
+    files, given = _samples(extractors, clips, text)
+    sentences = _completed(extractors, files, given, transcribe)
     names = [str(clip or sentence or "") for clip, sentence in zip(files, sentences, strict=True)]
+    samples = list(streams_of(extractors, {"text": sentences, "sound": files, "picture": files}, None))
     inputs: dict[str, list[np.ndarray | None]] = {}
-    notes, anything = [], np.zeros(len(names), bool)
+    heard = zip(names, given, sentences, strict=True)
+    notes = [f"In {name!r}, Whisper heard: {sentence!r}" for name, own, sentence in heard if sentence and not own]
+    anything = np.zeros(len(names), bool)
     for name in spec.streams:
-        extractor = extractors.get(name)
-        sources = sentences if extractor and extractor.reads == "text" else files
-        found = extractor.compute(sources) if extractor and any(sources) else [None] * len(names)
+        extractor, found = extractors.get(name), [sample.get(name) for sample in samples]
         masks = [None if steps is None else real_steps(steps) for steps in found]
         present = np.array([mask is not None and mask.any() for mask in masks])
         inputs[name] = [None if steps is None else np.nan_to_num(steps) for steps in found]
@@ -49,7 +54,34 @@ def model_inputs(spec: Spec, clips: Any = None, text: Any = None) -> dict[str, l
     return inputs
 
 
+def transcripts(spec: Spec, clips: Any = None, text: Any = None, transcribe: Transcribe = True) -> list[str | None]:
+    """The sentence that a model gets for each sample: the one that is given, or else what is said in its clip.
+
+    It is None where nobody speaks, and for a model that reads no words.
+
+    Args:
+        spec, clips, text: As for `model_inputs`.
+        transcribe: True, a Whisper model's name or folder, or a `Transcriber`. False transcribes nothing.
+    """
+    extractors = _extractors(spec)
+    return _completed(extractors, *_samples(extractors, clips, text), transcribe)
+
+
+def _completed(extractors: dict[str, Extractor], files: list[Any], sentences: list[Any], transcribe: Transcribe) -> list[Any]:
+    transcriber = chosen_transcriber(transcribe, extractors)
+    heard = missing_transcripts(transcriber, sentences, files) if needs_words(extractors) else {}
+    return [heard.get(row, sentence) for row, sentence in enumerate(sentences)]
+
+
+def _extractors(spec: Spec) -> dict[str, Extractor]:
+    return {name: from_config(spec.extractors[name]) for name in spec.streams if name in spec.extractors}
+
+
 def _lack(extractor: Extractor) -> str:
+    if isinstance(extractor, ByWord):
+        return f"{_lack(extractor.extractor)} during speech"
+    if extractor.reads == "text":
+        return "text or speech"
     return "face" if extractor.kind == "landmarks" else extractor.reads
 
 
@@ -65,9 +97,6 @@ def _samples(extractors: dict[str, Extractor], clips: Any, text: Any) -> tuple[l
         raise ValueError("There are no clips and no sentences.")
     if files and sentences and len(files) != len(sentences):
         raise ValueError(f"There are {len(files)} clips but {len(sentences)} sentences. Give one for each clip.")
-    reads = {extractor.reads for extractor in extractors.values()}
-    if any(sentences) and "text" not in reads:
+    if any(sentences) and not needs_words(extractors):
         raise ValueError(f"This model reads no text: it has extractors for {list(extractors)}.")
-    if any(files) and reads == {"text"}:
-        raise ValueError("This model reads no clips, only sentences. Give them as `text=`, or with --text.")
     return files or [None] * len(sentences), sentences or [None] * len(files)

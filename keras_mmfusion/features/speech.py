@@ -64,15 +64,16 @@ class Speech(Pretrained):
         encode = pinned._whisper if pinned.settings()["model_type"] == "whisper" else pinned._wav2vec2
         samples = np.pad(samples, (0, max(0, 2 * _HOP - len(samples))))
         size = _HOP * math.ceil(len(samples) / math.ceil(len(samples) / _CHUNK) / _HOP)
-        states = [encode(samples[start : start + size])[0].numpy() for start in range(0, len(samples), size)]
+        states = [encode(samples[start : start + size])[0].cpu().numpy() for start in range(0, len(samples), size)]
         return average_to(np.concatenate(states), _OWN_RATE, self.rate)
 
     def _whisper(self, samples: np.ndarray) -> Any:
         """The encoder's own `forward` refuses any length but 30 s."""
-        encoder = self.network("sdpa", encoder_layers=self.layer, decoder_layers=0).encoder
+        network = self.network("sdpa", encoder_layers=self.layer, decoder_layers=0)
+        encoder = network.encoder
         gelu = require("torch").nn.functional.gelu
-        mel = _front_end(self)(samples, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt")
-        states = gelu(encoder.conv2(gelu(encoder.conv1(mel.input_features)))).transpose(1, 2)
+        mel = front_end(self)(samples, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt")
+        states = gelu(encoder.conv2(gelu(encoder.conv1(mel.input_features.to(network.device))))).transpose(1, 2)
         states = states + encoder.embed_positions.weight[: states.shape[1]]
         for block in encoder.layers:
             states = block(states, None)
@@ -82,11 +83,11 @@ class Speech(Pretrained):
         network = self.network("sdpa", num_hidden_layers=self.layer)
         if network.config.do_stable_layer_norm:  # this variant normalises after its last block
             network.encoder.layer_norm = require("torch").nn.Identity()
-        scaled = _front_end(self)(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
-        return network(scaled.input_values).last_hidden_state
+        scaled = front_end(self)(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        return network(scaled.input_values.to(network.device)).last_hidden_state
 
 
 @cache
-def _front_end(speech: Speech) -> Any:
+def front_end(speech: Pretrained) -> Any:
     folder = speech.file("preprocessor_config.json").parent
     return require("transformers").AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)

@@ -48,6 +48,12 @@ class Tokens(Pretrained):
         found = self.pinned()._encode([text])[0]
         return [text[slice(*span)].strip() or token for token, span in zip(found.tokens, found.offsets, strict=True)]
 
+    def word_numbers(self, text: str) -> list[int]:
+        """For each step, the place of its word in `text.split()`; or -1, for a marker."""
+        text = self._clean(text)
+        spans = self.pinned()._encode([text])[0].offsets
+        return [text.count(" ", 0, end) if text[start:end].strip() else -1 for start, end in spans]
+
     def compute(self, sources: Sequence[Any]) -> list[np.ndarray | None]:
         texts, pinned = [self._clean(source) for source in sources], self.pinned()
         distinct = list(dict.fromkeys(filter(None, texts)))
@@ -64,7 +70,7 @@ class Tokens(Pretrained):
         return text.lower() if self.lowercase else text
 
     def _encode(self, texts: list[str]) -> list[Any]:
-        tokenizer = _tokenizer(self.file("tokenizer.json"), self.revision)
+        tokenizer = tokenizer_of(self)
         limit = min(MAX_TOKENS, self.settings().get("max_position_embeddings", MAX_TOKENS))
         encoded = []
         for text in texts:
@@ -110,9 +116,15 @@ class Text(Tokens):
             for place, row in enumerate(rows):
                 ids[place, : len(sentences[row])] = torch.tensor(sentences[row])
                 mask[place, : len(sentences[row])] = 1
-            states = network(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states[self.layer]
+            ids, mask = ids.to(network.device), mask.to(network.device)
+            every_layer = network(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
+            states = every_layer[self.layer].cpu()
             found |= {row: state[: len(sentences[row])].numpy() for row, state in zip(rows, states, strict=True)}
         return [found[row] for row in range(len(sentences))]
+
+
+def tokenizer_of(pinned: Pretrained) -> Any:
+    return _tokenizer(pinned.file("tokenizer.json"), pinned.revision)
 
 
 @cache

@@ -6,16 +6,18 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from keras_mmfusion import checks
 from keras_mmfusion.data import loading, storage
 from keras_mmfusion.data.dataset import Dataset
 from keras_mmfusion.data.options import Options, PathLike, make_options
 from keras_mmfusion.data.readers.media_table import Row, read_media_table
 from keras_mmfusion.data.source import RawSample, RawStream
-from keras_mmfusion.features import Clip, Extractor, Frames, Speech, Text, from_config
-from keras_mmfusion.features.cache import default_folder, features_of
+from keras_mmfusion.features import ByWord, Clip, Extractor, Frames, Speech, Text, Transcriber, from_config
+from keras_mmfusion.features.cache import default_folder
 from keras_mmfusion.features.extractor import real_steps
 from keras_mmfusion.features.media import contents
 from keras_mmfusion.features.optional import require
+from keras_mmfusion.features.sources import Sources, Transcribe, chosen_transcriber, missing_transcripts, needs_words, streams_of
 from keras_mmfusion.spec import Spec
 
 _OPTIONS = (
@@ -39,6 +41,8 @@ def extract(
     table: PathLike,
     streams: Mapping[str, Extractor | Mapping[str, Any] | str] | None = None,
     *,
+    transcribe: Transcribe | None = None,
+    align: str | None = None,
     output: PathLike | None = None,
     overwrite: bool = False,
     cache: PathLike | bool = True,
@@ -52,6 +56,10 @@ def extract(
             `split`, `start` and `end`. Paths are relative to it.
         streams: Each stream's name and extractor. The default is those of text=Text(), audio=Speech() and
             vision=Frames() that the data has; or, with `like`, the model's.
+        transcribe: What gives a text stream the words of a clip that has no transcript: True, a Whisper model's
+            name or folder, or a `Transcriber`; False leaves the stream missing. The default is True, but adds no
+            text stream to the usual ones where the table has no transcript at all.
+        align: "words" averages sound and video over the time of each word, so that the streams share their steps.
         output: A folder to save the dataset in. It then need not fit in memory.
         overwrite: Whether `output` may replace a saved dataset.
         cache: A folder that keeps every result, so that an interrupted or changed run computes only what is new.
@@ -63,24 +71,42 @@ def extract(
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ValueError(f"`extract` has no option {unknown}. For the table it takes {list(_OPTIONS)}.")
     chosen = make_options(options)
-    if chosen.per_step or chosen.aligned:
-        raise ValueError("Extracted streams keep their own rates, so they are not aligned and have no step targets.")
+    if chosen.per_step:
+        raise ValueError("Extracted streams have no targets at every step.")
+    if align is not None and checks.one_of("align", align, ["words"]) and chosen.like:
+        raise ValueError("`like` aligns the streams as the model's were: leave out `align`.")
     if output is not None:
         storage.check_destination(Path(output), overwrite)
     rows, source = read_media_table(Path(table), chosen)
     loading.check_without_streams(source, [row.sample for row in rows], chosen, table)
     extractors = _stated(streams, chosen)
-    sources = _sources(rows, {extractor.reads for extractor in (extractors or _USUAL).values()}, table)
-    extractors = extractors or {name: usual for name, usual in _USUAL.items() if any(sources[usual.reads])}
+    transcriber = chosen_transcriber(True if transcribe is None else transcribe, extractors)
+    if align and extractors:
+        extractors = _by_word(extractors, transcriber)
+    source.aligned = bool(align) or any(isinstance(extractor, ByWord) for extractor in extractors.values())
+    if chosen.aligned and not source.aligned:
+        raise ValueError("The model takes aligned streams, but its extractors keep their own rates.")
+    wants_words = needs_words(extractors) if extractors else bool(align or transcribe or any(x.sample.text for x in rows))
+    kinds = {x.reads for x in (extractors or _USUAL).values()} | ({"text", "sound"} if source.aligned else set())
+    sources = _sources(rows, kinds, table, listens=wants_words and transcriber is not None)
+    folder = default_folder() if cache is True else Path(cache) if cache else None
+    if wants_words:
+        heard = missing_transcripts(transcriber, sources["text"], sources["sound"], folder, verbose)
+        sources["text"] = [heard.get(number, sentence) for number, sentence in enumerate(sources["text"])]
+        source.notes.count("Transcripts that Whisper made, which each split's `text` shows", len(heard))
+    if align and not any(map(all, zip(sources["text"], sources["sound"], strict=True))):
+        raise ValueError(f"No row of '{table}' has both words and sound, which align='words' needs.")
+    if not extractors:
+        extractors = {name: usual for name, usual in _USUAL.items() if any(sources[usual.reads])}
+        extractors = _by_word(extractors, transcriber) if align else extractors
     for name, extractor in extractors.items() if not chosen.like else ():
         if not any(sources[extractor.reads]):
             raise ValueError(f"Stream {name!r} is made from {extractor.reads}, but no row of '{table}' has any.")
-    if not any(map(any, sources.values())):
-        raise ValueError(f"No row of '{table}' has any {' or '.join(sorted(sources))}.")
+    if not any(any(sources[kind]) for kind in kinds):
+        raise ValueError(f"No row of '{table}' has any {' or '.join(sorted(kinds))}.")
 
     source.streams = list(chosen.like.streams if chosen.like else extractors)
     source.extractors = {name: extractor.to_config() for name, extractor in extractors.items()}
-    folder = default_folder() if cache is True else Path(cache) if cache else None
     with (
         require("tqdm").tqdm(rows, "Extracting", unit="sample", disable=not verbose) as progress,
         nullcontext(io.BytesIO) if output is None else loading.scratch_files(Path(output)) as store,
@@ -106,14 +132,25 @@ def _stated(streams: Any, options: Options) -> dict[str, Extractor]:
     return {name: from_config(extractor).pinned() for name, extractor in streams.items()}
 
 
-def _sources(rows: list[Row], kinds: set[str], table: PathLike) -> dict[str, list[Any]]:
-    """What each kind of extractor reads in each row, or None. Every file is opened now, so faults show at once."""
-    found: dict[str, list[Any]] = {kind: [None] * len(rows) for kind in kinds}
+def _by_word(extractors: dict[str, Extractor], transcriber: Transcriber | None) -> dict[str, Extractor]:
+    texts: list[Any] = [extractor for extractor in extractors.values() if extractor.reads == "text"]
+    if len(texts) > 1 or len(texts) == len(extractors):
+        raise ValueError(f"align='words' takes sound or video, and at most one text stream: {list(extractors)}.")
+    text, timer = texts[0] if texts else None, transcriber or Transcriber()
+    return {name: x if x is text else ByWord(x, text, timer).pinned() for name, x in extractors.items()}
+
+
+def _sources(rows: list[Row], kinds: set[str], table: PathLike, listens: bool) -> Sources:
+    """What each kind of extractor reads in each row, or None. Every file is opened now, so faults show at once.
+
+    With `listens`, that includes the sound of each row that has no transcript.
+    """
+    found: Sources = {kind: [None] * len(rows) for kind in ("text", "sound", "picture")}
     faults: dict[str, None] = {}
     for number, row in enumerate(rows):
-        if "text" in kinds:
-            found["text"][number] = row.sample.text or None
-        files = {kind: getattr(row, kind) for kind in kinds - {"text"}}
+        found["text"][number] = row.sample.text or None
+        wanted = kinds | {"sound"} if listens and not row.sample.text else kinds
+        files = {kind: getattr(row, kind) for kind in wanted - {"text"}}
         for path in set(filter(None, files.values())):
             try:
                 for kind in contents(clip := Clip(path, *row.span or ())):
@@ -128,9 +165,8 @@ def _sources(rows: list[Row], kinds: set[str], table: PathLike) -> dict[str, lis
 
 
 def _samples(
-    rows: Any, extractors: Mapping[str, Extractor], sources: Mapping[str, list[Any]], cache: Path | None
+    rows: Any, extractors: Mapping[str, Extractor], sources: Sources, cache: Path | None
 ) -> Iterator[RawSample]:
-    results = [features_of(extractor, sources[extractor.reads], cache) for extractor in extractors.values()]
-    for row, *found in zip(rows, *results, strict=True):
-        named = zip(extractors, found, strict=True)
-        yield row.sample._replace(streams={name: RawStream(x, real_steps(x)) for name, x in named if x is not None})
+    for row, text, found in zip(rows, sources["text"], streams_of(extractors, sources, cache), strict=True):
+        streams = {name: RawStream(x, real_steps(x)) for name, x in found.items() if x is not None}
+        yield row.sample._replace(streams=streams, text=text or row.sample.text)

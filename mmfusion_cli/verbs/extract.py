@@ -4,8 +4,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
-from mmfusion_cli.common import Result, load_model, option
+from mmfusion_cli.common import Result, given, load_model, option
 from mmfusion_cli.data_options import add_table_options, reading_options, saved_result
+from mmfusion_cli.transcription import add_transcription_options, transcription
 
 
 def _stream(text: str) -> tuple[str, dict[str, Any]]:
@@ -29,6 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "default: those of text=text, audio=speech and vision=frames that the data has",
     )
     streams.add_argument("--like", metavar="MODEL", help="use this model's extractors and classes")
+    add_transcription_options(parser)
+    parser.add_argument("--align", choices=["words"], help="average sound and video over the time of each word")
     cache = parser.add_mutually_exclusive_group()
     cache.add_argument("--cache", metavar="FOLDER", default=True, help="default: ~/.cache/keras_mmfusion/features")
     cache.add_argument("--no-cache", action="store_false", dest="cache")
@@ -42,7 +45,7 @@ def run(arguments: Namespace) -> Result:
     streams = arguments.stream and dict(arguments.stream)
     if streams and len(streams) < len(arguments.stream):
         raise ValueError(f"Two streams have one name: {[name for name, _ in arguments.stream]}.")
-    options = reading_options(arguments)
+    options = reading_options(arguments) | transcription(arguments) | given(arguments, "align")
     if arguments.like:
         options["like"] = load_model(arguments.like).spec
     output = arguments.output or f"{Path(arguments.table).stem}-features"

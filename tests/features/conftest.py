@@ -1,9 +1,16 @@
 import pytest
 
+from keras_mmfusion.features import Transcriber
+
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("keras_mmfusion.workflows.extract.default_folder", lambda: tmp_path / "cache")
+
+
+@pytest.fixture(autouse=True)
+def smallest_whisper(monkeypatch):
+    monkeypatch.setattr("keras_mmfusion.features.sources.USUAL_TRANSCRIBER", Transcriber("openai/whisper-tiny"))
 
 
 @pytest.fixture(scope="session")

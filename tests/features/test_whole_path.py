@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import keras_mmfusion as mmf
-from keras_mmfusion.features import LogMel, Tokens
+from keras_mmfusion.features import LogMel, Tokens, Transcriber
 from keras_mmfusion.workflows.extract import extract
 from mmfusion_cli.main import main
 from tests.features.media import MINILM, WHISPER, chirps, pictures, write
@@ -22,6 +22,7 @@ SENTENCES = ["Fine, thanks", "Go away", "", "=1+1", "Yes", "No"]
 @pytest.fixture
 def table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Transcriber, "from_clip", lambda self, clip: None)  # nobody speaks here, and it takes a second
     lines = ["file,transcript,label,split"]
     for row, (sentence, split) in enumerate(zip(SENTENCES, ["train"] * 3 + ["valid", "test", "test"], strict=True)):
         write(tmp_path / f"{row}.mov", None if row == 1 else chirps(0.5, pitch=200 + 90 * row), pictures(5))
@@ -60,7 +61,7 @@ def test_the_config_travels_from_the_table_to_the_saved_model(table):
     assert named == [{"glad": pytest.approx(expected[0, 0]), "sad": pytest.approx(expected[0, 1])}]
     with pytest.warns(UserWarning, match="'audio' is missing.*no sound"):
         np.testing.assert_allclose(mmf.predict(model, text=["Go away"]), mmf.predict(model, data.train)[1:2], atol=1e-5)
-    with pytest.raises(ValueError, match=r"nothing to predict from.*1\.mov.*no text and no sound"):
+    with pytest.raises(ValueError, match=r"nothing to predict from.*1\.mov.*no text or speech and no sound"):
         mmf.predict(model, ["1.mov"])
     with pytest.raises(FileNotFoundError, match="no file 'I loved it'"):
         mmf.predict(model, ["I loved it"])
@@ -82,7 +83,7 @@ def test_arrays_can_carry_a_config(table):
     data = mmf.data.from_arrays({"text": steps}, np.arange(6.0), text=SENTENCES, extractors={"text": STREAMS["text"]})
     model = mmf.zoo.single_stream(data)
     np.testing.assert_allclose(mmf.predict(model, text=SENTENCES[:2]), mmf.predict(model, {"text": steps[:2]}))
-    with pytest.raises(ValueError, match="reads no clips"):
+    with pytest.raises(ValueError, match="nothing to predict from.*no text or speech"):
         mmf.predict(model, ["0.mov"])
     with pytest.raises(ValueError, match="has no config"):
         mmf.predict(mmf.zoo.single_stream({"text": 1}), text="Yes")
