@@ -16,6 +16,8 @@ Arrays = dict[str, np.ndarray]
 
 
 def widths_for(model: str) -> dict[str, int]:
+    if model in ("self_mm", "misa"):  # BERT's features, which stand in for BERT on both sides
+        return {**MFN_WIDTHS, "text": 768}
     return MULT_WIDTHS if model in ("mult", "gramformer") else MFN_WIDTHS
 
 

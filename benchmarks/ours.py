@@ -24,6 +24,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "lmf": {"width": (64, 16, 128), "encoder_units": (128, 16, 128), "rank": 3, "dropout": 0.3},
     "graph_mfn": {"width": 64, "memory_units": 300, "vertex_units": 64, "hidden_units": 100},
     "mctn": {"width": 32, "dropout": 0.0},
+    "self_mm": {"width": {"audio": 16, "vision": 32}, "hidden_units": 64, "dropout": 0.1},
+    "misa": {"width": 128, "lstm_units": {"audio": 5, "vision": 20}, "hidden_units": 2048, "dropout": 0.2},
+    "tetfn": {"width": 50, "num_heads": 5, "depth": 2, "lstm_units": {"audio": 16, "vision": 64}, **_TRANSFORMER},
+    "mmml": {"width": 64, "num_heads": 4, "depth": 5},
 }
 
 

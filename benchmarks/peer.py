@@ -25,8 +25,10 @@ def _forward(model: torch.nn.Module, arrays: Arrays) -> torch.Tensor:
     return output["M"] if isinstance(output, dict) else output
 
 
-def _loss(model: torch.nn.Module, arrays: Arrays, labels: np.ndarray) -> torch.Tensor:
+def _loss(model: torch.nn.Module, arrays: Arrays, labels: np.ndarray, own: mmsa.Loss | None) -> torch.Tensor:
     targets = torch.from_numpy(labels).to(DEVICE)
+    if own:
+        return own(*(torch.from_numpy(x).to(DEVICE) for x in arrays.values()), targets)
     if type(model).__name__ == "MCTN":  # it computes its own
         return model(*(torch.from_numpy(x).to(DEVICE) for x in arrays.values()), targets, None)[0]
     return (_forward(model, arrays) - targets).abs().mean()
@@ -37,14 +39,14 @@ def _batches(arrays: Arrays, labels: np.ndarray, size: int) -> list[Batch]:
     return [({name: x[cut] for name, x in arrays.items()}, labels[cut]) for cut in cuts]
 
 
-def _training(model: torch.nn.Module, batches: Iterable[Batch]) -> Callable[[], None]:
+def _training(model: torch.nn.Module, batches: Iterable[Batch], own: mmsa.Loss | None = None) -> Callable[[], None]:
     optimizer = torch.optim.Adam(model.to(DEVICE).parameters(), 1e-3)
 
     def run() -> None:
         model.train()
         for arrays, labels in batches:
             optimizer.zero_grad()
-            loss = _loss(model, arrays, labels)
+            loss = _loss(model, arrays, labels, own)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.8)
             optimizer.step()
@@ -59,7 +61,9 @@ def _inference(model: torch.nn.Module, batches: Iterable[Batch]) -> Callable[[],
 
 
 def step(model: str, batch: int, steps: int, count: int) -> Callable[[], None]:
-    return _training(MODELS[model](), _batches(*inputs.for_model(model, batch * count, steps), batch))
+    with_losses = {"self_mm": lambda: mmsa.self_mm(batch * count, DEVICE), "misa": mmsa.misa}
+    built, loss = with_losses[model]() if model in with_losses else (MODELS[model](), None)
+    return _training(built, _batches(*inputs.for_model(model, batch * count, steps), batch), loss)
 
 
 def inference(model: str, batch: int, steps: int, count: int) -> Callable[[], Any]:

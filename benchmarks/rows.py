@@ -26,6 +26,11 @@ def _same(title: str, function: str, count: int, **arguments: Any) -> Row:
     return Row(title, job, {title: job})
 
 
+def _alone(title: str, count: int, **arguments: Any) -> Row:
+    """A training step of a model that the peer's release does not have."""
+    return Row(title, Job("step", {**arguments, "count": count}, 1 / count))
+
+
 def _mosi(title: str, ours: Job, peers: dict[str, Job], **options: Any) -> Row:
     return Row(title, ours, {title + suffix: job for suffix, job in peers.items()}, needs_mosi=True, **options)
 
@@ -60,6 +65,10 @@ ROWS = {
     "graph_mfn_step": _same("Graph-MFN training step", "step", 20, model="graph_mfn", batch=32, steps=50),
     # The peer's MCTN loops over the batch in place of the steps, so only equal sizes are equal work.
     "mctn_step": _same("MCTN training step", "step", 15, model="mctn", batch=32, steps=32),
+    "self_mm_step": _same("Self-MM training step", "step", 40, model="self_mm", batch=32, steps=50),
+    "misa_step": _same("MISA training step", "step", 15, model="misa", batch=16, steps=50),
+    "tetfn_step": _alone("TETFN training step", 10, model="tetfn", batch=32, steps=50),
+    "mmml_step": _alone("MMML training step", 10, model="mmml", batch=32, steps=50),
     "volumes": _same("Volumetric attention step, head width 16", "volumes", 12, head_width=16),
     "volumes_wide": _same("Volumetric attention step, head width 64", "volumes", 4, head_width=64),
     "mult_latency": _same("MulT latency", "inference", 30, model="mult", batch=1, steps=50),

@@ -93,7 +93,9 @@ def extract(
     if wants_words:
         heard = missing_transcripts(transcriber, sources["text"], sources["sound"], folder, verbose)
         sources["text"] = [heard.get(number, sentence) for number, sentence in enumerate(sources["text"])]
-        source.notes.count("Transcripts that Whisper made, which each split's `text` shows", len(heard))
+        if heard:
+            shown = ", ".join(f"{text!r} in {rows[number].sample.id!r}" for number, text in list(heard.items())[:3])
+            source.notes.say(f"Whisper transcribed {len(heard)} of the clips, and heard {shown}. See `split.text`.")
     if align and not any(map(all, zip(sources["text"], sources["sound"], strict=True))):
         raise ValueError(f"No row of '{table}' has both words and sound, which align='words' needs.")
     if not extractors:

@@ -112,7 +112,7 @@ def test_predict_transcribes_only_where_words_are_wanted_and_shows_them(table, h
 
 def test_extract_fills_in_transcripts_once(table, heard):
     for _ in range(2):
-        with pytest.warns(UserWarning, match="Transcripts that Whisper made.*: 2"):
+        with pytest.warns(UserWarning, match="transcribed 2 of the clips.*'Oh unhappiness' in '1.wav'"):
             data = mmf.extract(table, STREAMS, verbose=False)
     assert heard == ["hear"] * 2
     assert data.train.text.tolist() == ["Go away now", "Oh unhappiness"]
