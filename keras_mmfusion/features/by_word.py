@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_mmfusion.features import configs
+from keras_mmfusion.features.configs import from_config
 from keras_mmfusion.features.extractor import Extractor, real_steps
 from keras_mmfusion.features.media import Clip
 from keras_mmfusion.features.text import Tokens
@@ -31,7 +31,7 @@ class ByWord(Extractor):
 
     def __post_init__(self) -> None:
         for name, part in self._parts().items():
-            object.__setattr__(self, name, configs.from_config(part))
+            object.__setattr__(self, name, from_config(part))
         if isinstance(self.extractor, Transcriber) or not hasattr(self.extractor, "rate"):
             raise ValueError(f"Aligning to words takes sound or video at a steady `rate`, not {self.extractor}.")
         if not isinstance(self.text, Tokens | None) or not isinstance(self.transcriber, Transcriber):
@@ -72,7 +72,3 @@ def means_between(steps: np.ndarray, spans: np.ndarray) -> np.ndarray:
     weights = overlap * real_steps(steps) * (overlap > 1e-4)  # less than that is rounding
     totals = weights.sum(axis=1, keepdims=True)
     return (weights @ np.nan_to_num(steps) / np.where(totals > 0, totals, np.nan)).astype("float32")
-
-
-# Here, since `configs` cannot import a module that needs it.
-configs.KINDS |= {cls.kind: cls for cls in (ByWord, Transcriber)}

@@ -14,7 +14,9 @@ from keras_mmfusion.features.sources import Transcribe, chosen_transcriber, miss
 from keras_mmfusion.spec import Spec, mask_key
 
 
-def model_inputs(spec: Spec, clips: Any = None, text: Any = None, transcribe: Transcribe = True) -> dict[str, list[np.ndarray | None]]:
+def model_inputs(
+    spec: Spec, clips: Any = None, text: Any = None, transcribe: Transcribe = True
+) -> dict[str, list[np.ndarray | None]]:
     """The dict that `mmf.predict` takes: for each stream and `<stream>_mask`, a list with None where it is missing.
 
     A frame with no face keeps its step, masked, so step i of a clip's stream is at i / rate seconds.
@@ -27,13 +29,11 @@ def model_inputs(spec: Spec, clips: Any = None, text: Any = None, transcribe: Tr
     """
     extractors = _extractors(spec)
     files, given = _samples(extractors, clips, text)
-    sentences = _completed(extractors, files, given, transcribe)
+    sentences = transcripts(spec, files, given, transcribe, warn=True)
     names = [str(clip or sentence or "") for clip, sentence in zip(files, sentences, strict=True)]
     samples = list(streams_of(extractors, {"text": sentences, "sound": files, "picture": files}, None))
     inputs: dict[str, list[np.ndarray | None]] = {}
-    heard = zip(names, given, sentences, strict=True)
-    notes = [f"In {name!r}, Whisper heard: {sentence!r}" for name, own, sentence in heard if sentence and not own]
-    anything = np.zeros(len(names), bool)
+    notes, anything = [], np.zeros(len(names), bool)
     for name in spec.streams:
         extractor, found = extractors.get(name), [sample.get(name) for sample in samples]
         masks = [None if steps is None else real_steps(steps) for steps in found]
@@ -54,7 +54,9 @@ def model_inputs(spec: Spec, clips: Any = None, text: Any = None, transcribe: Tr
     return inputs
 
 
-def transcripts(spec: Spec, clips: Any = None, text: Any = None, transcribe: Transcribe = True) -> list[str | None]:
+def transcripts(
+    spec: Spec, clips: Any = None, text: Any = None, transcribe: Transcribe = True, *, warn: bool = False
+) -> list[str | None]:
     """The sentence that a model gets for each sample: the one that is given, or else what is said in its clip.
 
     It is None where nobody speaks, and for a model that reads no words.
@@ -62,14 +64,14 @@ def transcripts(spec: Spec, clips: Any = None, text: Any = None, transcribe: Tra
     Args:
         spec, clips, text: As for `model_inputs`.
         transcribe: True, a Whisper model's name or folder, or a `Transcriber`. False transcribes nothing.
+        warn: Whether to show each new transcript in a warning.
     """
     extractors = _extractors(spec)
-    return _completed(extractors, *_samples(extractors, clips, text), transcribe)
-
-
-def _completed(extractors: dict[str, Extractor], files: list[Any], sentences: list[Any], transcribe: Transcribe) -> list[Any]:
+    files, sentences = _samples(extractors, clips, text)
     transcriber = chosen_transcriber(transcribe, extractors)
     heard = missing_transcripts(transcriber, sentences, files) if needs_words(extractors) else {}
+    for row in heard if warn else ():
+        warnings.warn(f"In '{files[row]}', Whisper heard: {heard[row]!r}", stacklevel=3)
     return [heard.get(row, sentence) for row, sentence in enumerate(sentences)]
 
 

@@ -52,7 +52,9 @@ class Transcriber(Pretrained):
 
     def word_times(self, clip: Any, text: str, cache: Path | None = None) -> np.ndarray | None:
         """When each word of `text.split()` starts and ends in a clip: seconds [words, 2]. None if nobody speaks."""
-        return next(features_of(_WordTimes(**asdict(self), text=text), [as_clip(clip)], cache)) if text.split() else None
+        return (
+            next(features_of(_WordTimes(**asdict(self), text=text), [as_clip(clip)], cache)) if text.split() else None
+        )
 
     def _text(self, ids: np.ndarray | None) -> str | None:
         return None if ids is None else " ".join(self._whisper().tokenizer.decode(list(map(int, ids[:, 0]))).split())

@@ -11,7 +11,7 @@ from keras_mmfusion.explaining.explanation import Explanation
 from keras_mmfusion.explaining.influence import influence
 from keras_mmfusion.explaining.internals import internals
 from keras_mmfusion.explaining.sample import Words, as_batch, make_sample, pick
-from keras_mmfusion.features import Clip, model_inputs
+from keras_mmfusion.features import Clip, model_inputs, transcripts
 from keras_mmfusion.inference.outputs import model_outputs, read_streams, require_zoo_model
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
@@ -34,7 +34,8 @@ def explain(
         sample: A split; or for each stream an array [steps, features] with an optional `<name>_mask` [steps], or
             None if it is missing; or, for a model that keeps its extractors, a sound or video file.
         which: For a split: the sample's index, or its id as text.
-        text: For a model that keeps its extractors, a sentence: alone, or with the file.
+        text: For a model that keeps its extractors, a sentence: alone, or with the file. The default is what
+            Whisper hears in the file.
         words: For any stream, a word for each real step, to put on the axes. The default is the sample's transcript.
         noise: The deviation of the noise, in deviations of each feature.
         draws: How often each stream is made noisy.
@@ -54,7 +55,8 @@ def explain(
     elif isinstance(sample, Mapping):
         data = as_batch(sample, spec)
     elif isinstance(sample, Clip | str | os.PathLike) or (sample is None and text is not None):
-        data = model_inputs(spec, sample, text)
+        [text] = transcripts(spec, sample, text, warn=True)
+        data = model_inputs(spec, sample, text, transcribe=False)
     else:
         raise ValueError(
             f"Give a split, such as `data.test`, a dict of streams, a file or `text=`, not a {type(sample).__name__}."

@@ -17,7 +17,14 @@ from keras_mmfusion.features.cache import default_folder
 from keras_mmfusion.features.extractor import real_steps
 from keras_mmfusion.features.media import contents
 from keras_mmfusion.features.optional import require
-from keras_mmfusion.features.sources import Sources, Transcribe, chosen_transcriber, missing_transcripts, needs_words, streams_of
+from keras_mmfusion.features.sources import (
+    Sources,
+    Transcribe,
+    chosen_transcriber,
+    missing_transcripts,
+    needs_words,
+    streams_of,
+)
 from keras_mmfusion.spec import Spec
 
 _OPTIONS = (
@@ -86,7 +93,9 @@ def extract(
     source.aligned = bool(align) or any(isinstance(extractor, ByWord) for extractor in extractors.values())
     if chosen.aligned and not source.aligned:
         raise ValueError("The model takes aligned streams, but its extractors keep their own rates.")
-    wants_words = needs_words(extractors) if extractors else bool(align or transcribe or any(x.sample.text for x in rows))
+    wants_words = (
+        needs_words(extractors) if extractors else bool(align or transcribe or any(x.sample.text for x in rows))
+    )
     kinds = {x.reads for x in (extractors or _USUAL).values()} | ({"text", "sound"} if source.aligned else set())
     sources = _sources(rows, kinds, table, listens=wants_words and transcriber is not None)
     folder = default_folder() if cache is True else Path(cache) if cache else None

@@ -10,20 +10,39 @@ from keras_mmfusion import checks
 from keras_mmfusion.data import Reading, load
 from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.features import Clip, model_inputs
+from keras_mmfusion.features.sources import Transcribe
 from keras_mmfusion.inference.outputs import model_outputs, output_names, require_zoo_model
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 
 @overload
 def predict(
-    model: FusionModel, data: Any = None, *, text: Any = None, named: Literal[False] = False, batch_size: int = 32
+    model: FusionModel,
+    data: Any = None,
+    *,
+    text: Any = None,
+    transcribe: Transcribe = True,
+    named: Literal[False] = False,
+    batch_size: int = 32,
 ) -> np.ndarray: ...
 @overload
 def predict(
-    model: FusionModel, data: Any = None, *, text: Any = None, named: Literal[True], batch_size: int = 32
+    model: FusionModel,
+    data: Any = None,
+    *,
+    text: Any = None,
+    transcribe: Transcribe = True,
+    named: Literal[True],
+    batch_size: int = 32,
 ) -> list[dict[str, Any]]: ...
 def predict(
-    model: FusionModel, data: Any = None, *, text: Any = None, named: bool = False, batch_size: int = 32
+    model: FusionModel,
+    data: Any = None,
+    *,
+    text: Any = None,
+    transcribe: Transcribe = True,
+    named: bool = False,
+    batch_size: int = 32,
 ) -> np.ndarray | list[dict[str, Any]]:
     """Scores [samples, outputs], or probabilities, in the order of the input.
 
@@ -38,6 +57,8 @@ def predict(
             Or, for a model that was trained on recordings, the path of new ones, which are read in the same way.
             Or, for a model that has extractors, a list of sound or video files. Text here is always a file's name.
         text: For a model that keeps its extractors, a list of sentences: alone, or one for each file.
+        transcribe: For a model that reads text, what gives the words of a file that has no sentence: True, a Whisper
+            model's name or folder, or a `features.Transcriber`. A warning shows them. False leaves the text missing.
         named: Whether to give each sample as a dict from the name of each class or target to its output.
         batch_size: The most samples that run at once.
     """
@@ -47,7 +68,7 @@ def predict(
     if isinstance(data, str | os.PathLike) and text is None and not spec.extractors and Reading.of(spec).timed:
         data = load(data, like=spec, labelled=False, split="test").test
     if not isinstance(data, Split | Mapping) and (text is not None or _names_files(data)):
-        data = model_inputs(spec, data, text)
+        data = model_inputs(spec, data, text, transcribe)
     elif text is not None:
         raise ValueError("`text` goes alone or with a list of files, not with a split or streams.")
     results = model_outputs(model, data, batch_size, warn=True)

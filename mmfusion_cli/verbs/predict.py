@@ -3,12 +3,14 @@
 import json
 import mimetypes
 from argparse import ArgumentParser, Namespace
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmfusion_cli.common import MODEL_HELP, Result, given, load_model
 from mmfusion_cli.data_options import DATA_HELP, add_scoring_options, load_scoring_data, reading_options
 from mmfusion_cli.tables import aligned_text, csv_text
+from mmfusion_cli.transcription import add_transcription_options, transcription
 
 if TYPE_CHECKING:
     from keras_mmfusion.zoo import FusionModel
@@ -19,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     inputs = parser.add_argument("inputs", nargs="+", help=f"sound or video files; a table of them; {DATA_HELP}")
     inputs.required = False  # with nargs="*", an option could not stand between the model and these
     parser.add_argument("--text", action="append", metavar="SENTENCE", help="alone, or once for each file")
+    add_transcription_options(parser)
     add_scoring_options(parser)
     parser.add_argument("--batch-size", type=int)
     parser.add_argument("--output", type=Path, help="default: standard output")
@@ -63,17 +66,23 @@ def is_clip(path: Path, model: "FusionModel") -> bool:
 
 def _from_raw(model: "FusionModel", arguments: Namespace) -> tuple[dict[str, list[Any]], Any]:
     from keras_mmfusion import predict
+    from keras_mmfusion.features import transcripts
 
     if idle := list(reading_options(arguments)):
         raise ValueError(f"The options {idle} are for a dataset, not for clips or sentences.")
-    outputs = predict(model, arguments.inputs, text=arguments.text, **given(arguments, "batch_size"))
-    return {"id": arguments.inputs or arguments.text}, outputs
+    text = transcripts(model.spec, arguments.inputs, arguments.text, **transcription(arguments))
+    outputs = predict(model, arguments.inputs, text=text, transcribe=False, **given(arguments, "batch_size"))
+    heard = any(sentence and not stated for sentence, stated in zip_longest(text, arguments.text or ()))
+    shown = {"transcript": [sentence or "" for sentence in text]} if heard else {}
+    return {"id": arguments.inputs or arguments.text, **shown}, outputs
 
 
 def _from_dataset(model: "FusionModel", arguments: Namespace) -> tuple[dict[str, list[Any]], Any]:
     from keras_mmfusion import predict
     from keras_mmfusion.data.split import real_anywhere
 
+    if transcription(arguments):
+        raise ValueError("Here the options for transcripts go with clips. For a table, use `mmfusion extract --like`.")
     arguments.data = arguments.inputs[0]
     split = load_scoring_data(arguments, model.spec, labelled=False)[arguments.split]
     outputs, ids = predict(model, split, **given(arguments, "batch_size")), split.ids.astype(str)

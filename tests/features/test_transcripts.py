@@ -75,7 +75,9 @@ def test_whisper_invents_no_words_for_knocks(tmp_path):
 
 
 def test_a_spoken_video_is_enough_on_the_command_line(speech, tmp_path, capsys):
-    data = mmf.data.from_arrays({"text": STREAMS["text"]([KIDS, DOGS] * 3)}, np.arange(6.0), extractors={"text": STREAMS["text"]})
+    data = mmf.data.from_arrays(
+        {"text": STREAMS["text"]([KIDS, DOGS] * 3)}, np.arange(6.0), extractors={"text": STREAMS["text"]}
+    )
     mmf.zoo.single_stream(data).save(model := str(tmp_path / "model.keras"))
     clip, results = str(write(tmp_path / "a.mov", speech[KIDS], pictures(33))), []
     for given_as in ([clip], ["--text", KIDS]):
