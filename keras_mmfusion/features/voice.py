@@ -10,6 +10,8 @@ FRAME = SAMPLE_RATE // FRAME_RATE
 _BANDS = LogMel(bands=8, rate=FRAME_RATE)
 # In decibels. The level of speech moves by far more from syllable to syllable, and that of a steady sound by less.
 _LEAST_MOVEMENT = 6
+# The softest sounds of a word lie about this far below the loudest.
+_SPEECH_RANGE = 30
 _SYLLABLE_FRAMES = 5
 
 
@@ -30,9 +32,9 @@ def is_steady(samples: np.ndarray) -> bool:
 
 def loud_frames(samples: np.ndarray) -> np.ndarray:
     """The numbers of the frames that stand out from the pauses."""
-    level = levels(samples).mean(axis=1)
-    low, high = np.quantile(level, [0.02, 0.99])
-    return np.flatnonzero(level >= low + 0.25 * (high - low))
+    level = levels(samples).max(axis=1)
+    low, high = np.quantile(level, [0.02, 0.995])
+    return np.flatnonzero(level >= max(low + 0.25 * (high - low), high - _SPEECH_RANGE))
 
 
 def pieces(samples: np.ndarray, seconds: int) -> list[slice]:

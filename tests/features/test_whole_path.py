@@ -83,7 +83,7 @@ def test_arrays_can_carry_a_config(table):
     data = mmf.data.from_arrays({"text": steps}, np.arange(6.0), text=SENTENCES, extractors={"text": STREAMS["text"]})
     model = mmf.zoo.single_stream(data)
     np.testing.assert_allclose(mmf.predict(model, text=SENTENCES[:2]), mmf.predict(model, {"text": steps[:2]}))
-    with pytest.raises(ValueError, match="nothing to predict from.*no text or speech"):
+    with pytest.raises(ValueError, match=r"nothing to predict from.*no text or speech"):
         mmf.predict(model, ["0.mov"])
     with pytest.raises(ValueError, match="has no config"):
         mmf.predict(mmf.zoo.single_stream({"text": 1}), text="Yes")
