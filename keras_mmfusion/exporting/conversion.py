@@ -1,5 +1,7 @@
 """Converts a model, and checks the artifact in its runtime."""
 
+import inspect
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple
 
 import keras
 
+from keras_mmfusion import extras
 from keras_mmfusion.children import call_in_child, can_import
 from keras_mmfusion.exporting.form import Form
 from keras_mmfusion.exporting.formats import SERVING, TFLITE, Format
@@ -18,7 +21,7 @@ from keras_mmfusion.exporting.probes import TOLERANCES, Probe
 from keras_mmfusion.exporting.running import runner_of
 from keras_mmfusion.exporting.streaming import stepper_for, window_of
 from keras_mmfusion.inference.runners import Runner, set_runner
-from keras_mmfusion.zoo.copying import copy_of
+from keras_mmfusion.zoo.copying import copy_of, own_classes
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 _MESSAGE_LIMIT = 1500
@@ -54,19 +57,26 @@ def convert_on_tensorflow(model: FusionModel, job: Job) -> Outcome:
     """A process has one backend, so any other starts a child."""
     if keras.backend.backend() == "tensorflow":
         return _convert(portable_copy(model), job)
-    if not can_import(type(model)):
-        raise ValueError(
-            f"The conversion runs in another process, which cannot import {type(model).__name__}. "
-            "Define the class in a module, or export on the TensorFlow backend."
-        )
     portable_copy(model).save(saved := job.artifact.with_name("model.keras"))
-    work = partial(_convert_saved, type(model), saved, job)
+    work = partial(_convert_saved, _pickled_definitions(model), saved, job)
     return call_in_child(work, KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")  # we may hold all GPU memory
 
 
-def _convert_saved(cls: type, path: Path, job: Job) -> Outcome:
-    """`cls` comes along so that the child imports, and so registers, a model from another package."""
-    return _convert(keras.saving.load_model(path, compile=False), job)
+def _pickled_definitions(model: FusionModel) -> bytes:
+    """The user's classes and registered functions. Those of a script or a notebook cannot be imported, so go whole."""
+    functions = {name: x for name, x in keras.saving.get_custom_objects().items() if inspect.isfunction(x)}
+    definitions = functions | own_classes(model)
+    if all(map(can_import, definitions.values())):
+        return pickle.dumps(definitions)
+    extras.require("Exporting a class that a script defines", "export", "cloudpickle")
+    import cloudpickle
+
+    return cloudpickle.dumps(definitions)
+
+
+def _convert_saved(definitions: bytes, path: Path, job: Job) -> Outcome:
+    with keras.saving.custom_object_scope(pickle.loads(definitions)):  # from our parent, not from a file
+        return _convert(keras.saving.load_model(path, compile=False), job)
 
 
 def _convert(model: FusionModel, job: Job) -> Outcome:

@@ -81,11 +81,15 @@ def _window(model: FusionModel, form: Form, static: Any, splits: Sequence[Split]
     spec = model.spec
     longest = {name: max((int(x.streams[name].lengths.max()) for x in splits), default=0) for name in spec.streams}
     usual = {name: longest[name] or steps for name, steps in usual_steps(model, form).items()}
+    if spec.aligned:
+        usual = dict.fromkeys(usual, max(usual.values()))
     if static is True:
-        static = dict.fromkeys(usual, max(usual.values())) if spec.aligned else {}
+        static = {}
     if isinstance(static, Mapping):
+        for name in static:
+            checks.one_of("a key of static", name, spec.streams)
         static = {name: steps for name, steps in usual.items() if steps} | dict(static)
-        if unknown := [name for name in spec.streams if not static.get(name)]:
+        if unknown := [name for name in spec.streams if name not in static]:
             raise ValueError(
                 f"The model does not know the usual length of {unknown}. Give the steps: static=200, or a dict of them."
             )

@@ -14,6 +14,8 @@ from keras_mmfusion.spec import mask_key
 from keras_mmfusion.version import __version__
 from keras_mmfusion.zoo.blend import Blend
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.network_traits import inputs_for
+from keras_mmfusion.zoo.own_model import OwnModel
 
 Arrays = dict[str, np.ndarray]
 # An artifact in its runtime: from named inputs to named outputs.
@@ -96,6 +98,9 @@ def interface_of(
 
 
 def takes_ids(model: FusionModel, stream: str) -> bool:
+    if isinstance(model, OwnModel):
+        declared = (inputs_for(model.network, model.spec) or {}).get(stream)
+        return declared is not None and "int" in declared.dtype
     return bool(model.front and stream in model.front.parts and model.front.parts[stream].signature.takes_ids)
 
 

@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_mmfusion.ops.loops import State, scan
 from keras_mmfusion.ops.masks import Tensor
-from keras_mmfusion.zoo.encoders.state import sublayers
+from keras_mmfusion.zoo.copying import sublayers
 
 
 @contextmanager
@@ -49,7 +49,8 @@ def _inner_loop(
         skipped = [ops.zeros_like(output) if layer.zero_output_for_mask else old[0], *old[1:]]
         return [ops.where(at_step[1] > 0, after, before) for after, before in zip(new, skipped, strict=True)]
 
-    no_output = ops.zeros((ops.shape(sequences)[0], layer.output_size or layer.state_size[0]))
+    width = getattr(layer.cell, "output_size", None) or keras.tree.flatten(layer.cell.state_size)[0]
+    no_output = ops.zeros((ops.shape(sequences)[0], width))
     last, past = scan(step, [no_output, *keras.tree.flatten(initial_state)], inputs, history=layer.return_sequences)
     outputs = ops.transpose(past, (1, 0, 2)) if layer.return_sequences else ops.expand_dims(last[0], 1)
     return last[0], outputs, keras.tree.pack_sequence_as(initial_state, last[1:])

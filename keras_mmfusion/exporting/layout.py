@@ -1,4 +1,4 @@
-"""Arranges the operands in a TFLite file of fixed shapes so that LiteRT is fast, and TFLite Micro needs little memory."""
+"""Arranges the operands in a TFLite file of fixed shapes for LiteRT's speed and TFLite Micro's memory."""
 
 import math
 
@@ -18,7 +18,7 @@ def lay_out(editor: Editor) -> None:
 
 
 class _Layout:
-    """`flipped` gives, for some tensors, the one with the last two axes swapped. Those that nothing reads are pruned."""
+    """`flipped` gives, for some tensors, the one with the last two axes swapped. Any that nothing reads is pruned."""
 
     def __init__(self, editor: Editor) -> None:
         self.editor = editor

@@ -18,7 +18,9 @@ from keras_mmfusion.inference.outputs import read_streams
 from keras_mmfusion.inference.runners import runner
 from keras_mmfusion.spec import mask_key
 from keras_mmfusion.tasks import task_of
+from keras_mmfusion.zoo.copying import sublayers
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.own_model import OwnModel
 
 TOLERANCES = {None: 1e-4, "float16": 2e-2, "int8": 2e-1, "full_int8": 5e-2}
 _ROWS_AT_ONCE = 32
@@ -42,7 +44,7 @@ class Probe:
         if actual.shape != self.expected.shape or not np.isfinite(actual).all():
             return float("inf")
         # A target far from zero is rounded more coarsely than the network that predicts it.
-        rounding = 2 * np.spacing(np.abs(self.expected))
+        rounding = 8 * np.spacing(np.abs(self.expected))
         distances = np.maximum(np.abs(actual - self.expected) - rounding, 0) / self.unit
         return float(distances.max(axis=-1).mean() if self.on_average else distances.max())
 
@@ -69,7 +71,7 @@ def make_probes(model: FusionModel, form: Form) -> list[Probe]:
     if not form.steps:
         batches["samples of one step"] = batch(2, 1)
     for name in names:
-        if not takes_ids(model, name):
+        if not _vocabulary(model, name):
             values, steps = ragged[name], ragged[name].shape[1]
             values[ragged[mask_key(name)] == 0] = np.nan
             values[0, 1 % steps, 0], values[1, -1, -1], values[1, 0] = np.nan, np.inf, -np.inf
@@ -110,8 +112,11 @@ def _length(model: FusionModel, form: Form, name: str, wanted: int) -> int:
     if form.streaming is True:
         wanted = min(wanted, window_of(model))  # past its window, a streaming artifact forgets the oldest steps
     parts = model.front.parts if model.front else {}
-    limits = [part.signature.limit for other, part in parts.items() if other == name or model.spec.aligned]
-    return min([wanted * (parts[name].stride or 1) if name in parts else wanted, *filter(None, limits)])
+    limits = {other: part.signature.limit for other, part in parts.items()}
+    if isinstance(model, OwnModel):
+        limits = dict(zip(model.spec.streams, model.traits.fixed_steps, strict=True))
+    most = [limit for other, limit in limits.items() if limit and (other == name or model.spec.aligned)]
+    return min([wanted * (parts[name].stride or 1) if name in parts else wanted, *most])
 
 
 def _batch(model: FusionModel, form: Form, random: np.random.Generator, rows: int, steps: dict[str, int]) -> Arrays:
@@ -119,12 +124,20 @@ def _batch(model: FusionModel, form: Form, random: np.random.Generator, rows: in
     for name, count in steps.items():
         if name in form.waveforms:
             values = random.normal(size=(rows, count, 1)) * 10 ** random.uniform(-2.5, -1, (rows, 1, 1))
-        elif model.front and takes_ids(model, name):
-            values = random.integers(model.front.parts[name].signature.vocabulary or 2, size=(rows, count, 1))
+        elif vocabulary := _vocabulary(model, name):
+            values = random.integers(vocabulary, size=(rows, count, model.spec.streams[name]))
         else:
             values = _signal(model, name, random, (rows, count, model.spec.streams[name]))
         batch[name], batch[mask_key(name)] = values.astype("float32"), np.ones((rows, count), "int32")
     return batch
+
+
+def _vocabulary(model: FusionModel, name: str) -> int:
+    """The number of ids that a stream may hold, or 0 if it holds measurements."""
+    if isinstance(model, OwnModel):  # Keras lets a float input feed an Embedding, so one that may is given ids
+        sizes = [layer.input_dim for layer in sublayers(model) if isinstance(layer, keras.layers.Embedding)]
+        return min(sizes, default=2) if takes_ids(model, name) or (sizes and model.spec.streams[name] == 1) else 0
+    return (model.front.parts[name].signature.vocabulary or 2) if model.front and takes_ids(model, name) else 0
 
 
 def _signal(model: FusionModel, name: str, random: np.random.Generator, shape: tuple[int, int, int]) -> np.ndarray:

@@ -28,8 +28,15 @@ def test_the_command_gives_the_same_accuracy(tmp_path, capsys):
 
 @pytest.mark.one_backend
 @pytest.mark.skipif(BACKEND == "tensorflow", reason="TensorFlow needs no child process")
-def test_the_child_is_held_to_the_parents_model(tmp_path, monkeypatch):
+def test_the_child_gets_a_scripts_classes_and_is_held_to_the_parents_model(tmp_path, monkeypatch):
+    class Halving(keras.layers.Layer):
+        """The child cannot import it."""
+
+        def call(self, x):
+            return x / 2
+
+    encoder = keras.Sequential([keras.Input((5,)), Halving(), keras.layers.Dense(4)])
     monkeypatch.setattr(conversion, "portable_copy", lambda x: randomize(conversion.copy_of(x)))
     with pytest.raises(ValueError, match="differs from Keras"):
-        mmf.export(tiny("gramformer"), tmp_path / "serving")
+        mmf.export(tiny("lmf", encoders={"words": encoder}), tmp_path / "serving")
     assert list(tmp_path.iterdir()) == []

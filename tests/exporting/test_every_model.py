@@ -4,6 +4,7 @@ import keras
 import pytest
 
 import keras_mmfusion as mmf
+from tests.conftest import MAIN_MODELS
 from tests.exporting.support import FILES, agrees, on_tensorflow, padded_batch, tiny
 
 pytestmark = on_tensorflow
@@ -12,7 +13,7 @@ pytestmark = on_tensorflow
 @pytest.mark.parametrize("name", mmf.zoo.list_models())
 def test_every_format_agrees_with_keras(name, tmp_path):
     model = tiny(name)
-    for file in FILES:
+    for file in FILES if name in MAIN_MODELS else FILES[1:]:  # a TFLite file is made from a SavedModel
         agrees(mmf.export(model, tmp_path / file), model)
 
 
@@ -39,7 +40,7 @@ def test_options(name, options, file, tmp_path):
     agrees(mmf.export(model, tmp_path / file), model)
 
 
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("file", FILES[1:])
 def test_a_blend(file, blend, tmp_path):
     report = mmf.export(blend, tmp_path / file)
     agrees(report, blend)

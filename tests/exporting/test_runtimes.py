@@ -4,17 +4,20 @@ import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
+from keras_mmfusion.exporting.formats import SERVING
 from tests.exporting.support import on_tensorflow, padded_batch, tiny
-from tests.helpers import close, python
+from tests.helpers import apart, close, normal, python
 
 pytestmark = on_tensorflow
 STREAMS = {"Left Arm": 3, "Left_Arm": 2, "声, é:0": 2, "output": 1}
+LENGTHS = [5, 6, 7, 8]
 CLASSES = ["calm", "très gai", "tense"]
 
 WITHOUT_FRAMEWORKS = """
@@ -43,6 +46,7 @@ print(json.dumps([about, output.tolist()]))
 @pytest.fixture(scope="module")
 def model():
     model = tiny("mfn", STREAMS, class_names=CLASSES)
+    model.spec = replace(model.spec, lengths=tuple(LENGTHS))
     for mean, scale in zip(model.stem.means, model.stem.scales, strict=True):
         mean.assign(mean + 0.5)
         scale.assign(scale * 0.7)
@@ -121,9 +125,44 @@ def test_the_warm_up_record_is_the_sample_request_and_runs(model, version, serve
     (record,) = tf.data.TFRecordDataset(str(extra / "tf_serving_warmup_requests")).as_numpy_iterator()
     request = messages("prediction_log_pb2").PredictionLog.FromString(record).predict_log.request
     batch = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
-    sample = {"signature_name": "serving_default", "inputs": {name: x.tolist() for name, x in batch.items()}}
+    sample = {"signature_name": "lengths", "inputs": {name: x.tolist() for name, x in batch.items()}}
     assert json.loads((extra / "request.json").read_text()) == sample
-    close(serve(request), model(batch), 1e-4)
+    assert [batch[name].shape[1] for name in STREAMS] == [batch[f"{name}_length"][0] for name in STREAMS] == LENGTHS
+    close(serve(request), model({name: batch[name] for name in STREAMS}), 1e-4)
+
+
+def batched_by_the_server(requests):
+    """As with `pad_variable_length_inputs`: each tensor is padded at its end, with its own first element."""
+    batch = {}
+    for name in requests[0]:
+        tensors = [request[name] for request in requests]
+        shape = np.max([x.shape for x in tensors], axis=0)
+        padded = [np.pad(x, [(0, n) for n in shape - x.shape], constant_values=x.flat[0]) for x in tensors]
+        batch[name] = np.concatenate(padded)
+    return batch
+
+
+def test_the_servers_padding_alters_masks_but_not_lengths(model, version):
+    call = SERVING.implementation().load(version)
+    samples = [{name: normal(1, steps, width) for name, width in STREAMS.items()} for steps in (12, 6, 1)]
+    expected = np.concatenate([model(sample) for sample in samples])
+
+    def served(request_of):
+        return call(batched_by_the_server([request_of(sample) for sample in samples]))["output_"]
+
+    def with_lengths(sample):
+        return sample | {f"{name}_length": np.array(x.shape[1:2], "int32") for name, x in sample.items()}
+
+    def with_masks(sample):
+        return sample | {f"{name}_mask": np.ones(x.shape[:2], "int32") for name, x in sample.items()}
+
+    def with_a_masked_first_step(sample):
+        return {name: np.insert(x, 0, 0, axis=1) for name, x in with_masks(sample).items()}
+
+    close(served(with_lengths), expected, 1e-4)
+    apart(served(with_masks), expected)
+    close(served(with_a_masked_first_step), expected, 1e-4)
+    assert "pad_variable_length_inputs: true" in (version / "assets.extra" / "batching.config").read_text()
 
 
 def test_the_saved_model_describes_itself(version):
@@ -131,10 +170,13 @@ def test_the_saved_model_describes_itself(version):
     check_description(json.loads((version / "assets.extra" / "keras_mmfusion.json").read_text()))
 
 
-def test_pythons_loader_reads_the_saved_model(tmp_path):
+def test_pythons_loader_reads_both_signatures(tmp_path):
     import tensorflow as tf
 
-    model = tiny("mfn", {"IMU": 3, "voice": 2})
+    model = tiny("lmf", {"IMU": 3, "voice": 2})
     batch = padded_batch(model)
-    loaded = tf.saved_model.load(str(mmf.export(model, tmp_path).path))
-    close(loaded.signatures["serving_default"](**batch)["output"], model(batch), 1e-4)
+    signatures = tf.saved_model.load(str(mmf.export(model, tmp_path).path)).signatures
+    close(signatures["serving_default"](**batch)["output"], model(batch), 1e-4)
+    whole = {"IMU": normal(1, 4, 3), "voice": normal(1, 2, 2)}
+    lengths = {"IMU_length": tf.constant([4]), "voice_length": tf.constant([2])}
+    close(signatures["lengths"](**whole, **lengths)["output"], model(whole), 1e-4)

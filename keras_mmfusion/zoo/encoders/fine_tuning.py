@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from keras_mmfusion.spec import Spec
+from keras_mmfusion.zoo.copying import sublayers
 from keras_mmfusion.zoo.encoders import state
 from keras_mmfusion.zoo.encoders.encoder import Encoder
 from keras_mmfusion.zoo.encoders.optimizer import FineTuningAdam, in_encoder
@@ -81,6 +82,6 @@ def reseeding(seed: int, rank: int) -> keras.callbacks.Callback:
 
 def changing(model: keras.Model, variables: list[keras.Variable]) -> list[keras.Variable]:
     """All but the encoders' frozen weights, which can be too large to average and write out after each epoch."""
-    frozen = (layer for layer in state.sublayers(model) if not layer.trainable)
+    frozen = (layer for layer in sublayers(model) if not layer.trainable)
     fixed = {id(x) for layer in frozen for x in layer.weights if in_encoder(x) and not x.trainable}
     return [variable for variable in variables if id(variable) not in fixed]

@@ -13,7 +13,7 @@ from keras import ops
 from keras_mmfusion import checks
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.spec import Frame
-from keras_mmfusion.zoo.encoders.state import sublayers
+from keras_mmfusion.zoo.copying import sublayers
 
 _SEGMENTS = ("segment_ids", "token_type_ids")
 

@@ -11,23 +11,7 @@ import keras
 import numpy as np
 
 from keras_mmfusion import extras
-from keras_mmfusion.zoo.copying import copy_values
-
-
-def sublayers(model: keras.Layer) -> list[keras.Layer]:
-    """The model and every layer inside it, in no fixed order. Keras lists only a model's direct children."""
-    found, seen, waiting = [], set(), [model]
-    while waiting:
-        item = waiting.pop()
-        if id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, keras.Layer):
-            found.append(item)
-            waiting += [*vars(item).values(), *getattr(item, "layers", ())]
-        elif isinstance(item, Mapping | list | tuple):
-            waiting += item.values() if isinstance(item, Mapping) else item
-    return found
+from keras_mmfusion.zoo.copying import copy_values, own_classes, sublayers
 
 
 def is_lora(weight: keras.Variable) -> bool:
@@ -108,13 +92,11 @@ def restart_lora(model: keras.Layer, only_dead: bool = True) -> None:
 
 def copy_of(model: keras.Layer, build: Callable[[keras.Layer], Any]) -> keras.Layer:
     """A built model's twin. Its dropout, and any LoRA that is still untrained, follow the current seed."""
-    classes = {keras.saving.get_registered_name(type(layer)): type(layer) for layer in sublayers(model)}
-    own = {name: cls for name, cls in classes.items() if not cls.__module__.startswith(("keras.", "keras_hub."))}
     vocabularies = {table.name: table.get_vocabulary() for table in _lookups(model)}
     try:
         config = to_config(model)
         # The config was made a moment ago from an object that runs here already.
-        twin = keras.saving.deserialize_keras_object(config["model"], own, safe_mode=False)
+        twin = keras.saving.deserialize_keras_object(config["model"], own_classes(model), safe_mode=False)
         if not twin.built:
             build(twin)
         restore(twin, config)
