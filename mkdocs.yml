@@ -61,6 +61,7 @@ nav:
       - reference/layers.md
       - reference/features.md
       - reference/interop.md
+      - reference/sklearn.md
   - Measurements:
       - results.md
       - benchmarks.md

@@ -37,7 +37,7 @@ def public_names(module):
 def test_the_site_has_every_public_name_and_verb_and_needs_no_network(site):
     """One test, so that two workers never build into one folder."""
     anchors = set(re.findall(r'<h\d id="([^"]+)"', "".join(site.values())))
-    assert set(public_names(mmf)) - anchors == set()
+    assert {*public_names(mmf), *public_names(mmf.sklearn)} - anchors == set()
     assert {f"mmfusion-{verb.name.replace('_', '-')}" for verb in pkgutil.iter_modules(verbs.__path__)} <= anchors
     fetched = r'<(?:script|link|img)\b[^>]*(?:src|href)="((?:https?:)?//[^"]*)'
     assert re.findall(fetched, "".join(site.values())) == []
