@@ -70,7 +70,7 @@ def timeline(
     notes = Findings()
     recordings = list(score_recordings(model, data, settings, notes))
     if not recordings:
-        raise ValueError(" ".join([f"There are no steps of the streams {list(spec.streams)}.", *notes.lines()]))
+        raise ValueError(" ".join([f"No window has steps of the streams {list(spec.streams)}.", *notes.lines()]))
     for line in notes.lines():
         warnings.warn(line, stacklevel=2)
     warn_of_flags([flags for own in recordings for flags in own.windows.flags])

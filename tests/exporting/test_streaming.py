@@ -80,6 +80,16 @@ def test_for_as_long_as_it_runs_a_step_scores_the_latest_window(form):
 
 
 @on_tensorflow
+def test_a_plain_models_file_scores_its_training_window_on_a_long_signal(tmp_path):
+    data = mmf.data.from_arrays({key: normal(9, 6, n) for key, n in TWO.items()}, normal(9), aligned=True)
+    model, signal = tiny("mfn", data, plain=True), {key: normal(1, 300, n) for key, n in TWO.items()}
+    report = mmf.export(model, tmp_path / "step.tflite", streaming=True)
+    masks = {f"{key}_mask": np.ones((1, 300), "int32") for key in TWO}
+    outputs = run_steps(load(report), interface_of(model, report.description["state"]["size"]), signal | masks)
+    close(np.concatenate(outputs[5::6]), model({key: x.reshape(50, 6, -1) for key, x in signal.items()}), 1e-4)
+
+
+@on_tensorflow
 def test_a_quantised_strided_model_streams(tmp_path):
     model = tiny("mfn", aligned=True, strides=2, kernel_size=3, spread=True)
     report = mmf.export(model, tmp_path / "step.tflite", streaming=True, quantize="float16")

@@ -63,6 +63,11 @@ def test_a_timeline_that_is_saved_beside_its_recording_is_not_read(layout, tmp_p
     same_rows(mmf.timeline(model, tmp_path, output=tmp_path / "timeline.csv"), mmf.timeline(model, tmp_path))
 
 
+def test_another_sensors_file_is_not_taken_for_a_log(tmp_path):
+    write(sensors() | {"spare": log()}, tmp_path / "new")
+    assert set(mmf.timeline(model_of("files"), tmp_path / "new")["recording"]) == {"new"}
+
+
 def dates(seconds, zone=None):
     return (pd.Timestamp("2024-07-01 23:59:50", tz=zone) + pd.to_timedelta(seconds, unit="s")).dt.round("us")
 
@@ -213,6 +218,7 @@ def test_a_model_of_ready_cut_samples_must_be_told_how_to_cut():
         (frame, {}, "Give `window`.*'acc': 40"),
         (frame.drop(columns="time"), {"window": 2}, "no times. Give its `rate`"),
         (doubled, {"window": 2}, "80 steps of stream 'acc'.*about 40"),
+        (frame.set_axis(["time", "ax", "ay", "gx", "gy"], axis=1), {"window": 2}, "`columns`"),
         (frame, {"window": 2, "rate": {"ac": 20}}, "key of rate"),
     ]:
         with pytest.raises(ValueError, match=reason):
@@ -228,7 +234,7 @@ def test_mistakes_are_named(tmp_path):
         (frame, {"plot": tmp_path / "a.doc"}, "picture"),
         (frame.assign(time=frame["time"] * 1000), {}, "give `time_unit`"),
         (frame.drop(columns="acc_y"), {}, "acc_y"),
-        (frame[:0], {}, "no steps"),
+        (frame[:0], {}, "No window"),
         ({"accel": frame}, {}, "must be one of"),
         ({"acc": np.zeros((9, 3))}, {}, r"shape \[steps, 2\]"),
         ({"acc": sensor("acc", 20), "gyro": sensor("gyro", 20, start=UNIX)}, {}, "one clock"),

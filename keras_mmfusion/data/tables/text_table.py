@@ -101,13 +101,14 @@ class TextTable(Table):
         with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
             while start < size:
                 stop = size if size <= 2 * PIECE_BYTES else whole.find(b"\n", start + PIECE_BYTES) + 1 or size
-                while stop < size and whole[start:stop].count(b'"') % 2:  # a quoted cell goes on in the next line
+                quoted = stop < size and whole.find(b'"', start, stop) >= 0
+                while quoted and stop < size and whole[start:stop].count(b'"') % 2:  # a cell goes on in the next line
                     stop = whole.find(b"\n", whole.find(b'"', stop)) + 1 or size
                 if stop - start > 2 * PIECE_BYTES + MAX_LINE_BYTES:
                     raise ValueError(f"'{self.path}' has an unclosed quote, or too long a line, after line {line}.")
                 frame = self._regular(whole, start, stop)
                 yield self._irregular(whole[start:stop], line) if frame is None else frame
-                line += whole[start:stop].count(b"\n") if stop < size else 0
+                line += whole[start:stop].count(b"\n") if quoted or frame is None else len(frame)
                 start = stop
                 if hasattr(whole, "madvise"):
                     whole.madvise(mmap.MADV_DONTNEED)

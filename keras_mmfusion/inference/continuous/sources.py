@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.labels import is_blank
+from keras_mmfusion.data.names import brief
 from keras_mmfusion.data.options import SECONDS, Options
 from keras_mmfusion.data.readers.layout import ONLY, Entry, bare, path_key
 from keras_mmfusion.data.readers.npy import read_npy_stream
@@ -59,6 +60,11 @@ class PartReader(StepTables):
     def _from_table(self, table: Table, name: str) -> Parts:
         if table.filled.any():
             roles, streams = self.plan(table, self.stream, own_labels=True)
+            if not streams:
+                raise ValueError(
+                    f"None of the columns {brief(table.names)} of '{table.path}' is named after one of the streams "
+                    f"{list(self.options.streams or ())}. `columns` (--columns) says which they are."
+                )
             for found in self._read(table, name, self.stream, roles, streams, True, self.divide, self.restarts):
                 for raw in found.streams.values():
                     self._keep_unit(raw)
@@ -146,14 +152,23 @@ def recordings_in(data: Any, options: Options, source: Source) -> Iterator[list[
     if found := dataset_format(path, options):
         raise ValueError(f"'{path}' holds samples that are cut already ({found.title}). `mmf.predict` takes those.")
     groups = defaultdict(list)
-    for entry in find_study(path, options, source)[0]:
-        if (entry.stream is None or options.wants(entry.stream)) and start_of(entry.path, len(_OURS)) != _OURS:
-            groups[entry.recording and (path_key(entry.recording) if entry.stream else entry.recording)].append(entry)
+    for entry in _wanted(find_study(path, options, source)[0], options, source):
+        groups[entry.recording and (path_key(entry.recording) if entry.stream else entry.recording)].append(entry)
     for entries in groups.values():
         name = entries[0].recording
         readers = [PartReader(entry.stream, not name or len(entries) == 1, options, source) for entry in entries]
         parts = [reader.from_file(entry, name or "") for reader, entry in zip(readers, entries, strict=True)]
         yield parts if name else [_named(own, bare(path.resolve().name)) for own in parts]
+
+
+def _wanted(entries: list[Entry], options: Options, source: Source) -> list[Entry]:
+    """Beside the files of the model's streams, any other table is another sensor's, and not a log of them all."""
+    entries = [entry for entry in entries if start_of(entry.path, len(_OURS)) != _OURS]
+    if ours := [entry for entry in entries if entry.stream and options.wants(entry.stream)]:
+        if others := [entry.path.name for entry in entries if entry.stream is None]:
+            source.notes.say(f"The files {brief(others, 3)} are not named after a stream, and are not read.")
+        return ours
+    return [entry for entry in entries if entry.stream is None]
 
 
 def _named(parts: Parts, usual: str) -> Parts:
