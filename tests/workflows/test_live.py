@@ -4,11 +4,11 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import keras_mmfusion as mmf
-from tests.helpers import normal, randomize, small
+from tests.helpers import close, normal, randomize, small
 from tests.workflows.signals import log, model_of, same_rows, sensor, sensors, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -39,7 +39,7 @@ CASES = {
 
 @pytest.mark.one_backend
 @pytest.mark.parametrize("name", CASES)
-@settings(max_examples=6)
+@settings(max_examples=6, phases=[Phase.generate])
 @given(st.integers(0, 2**32), st.sampled_from([20, 1, 3, 150]))
 def test_any_chunks_in_any_order_give_the_rows_of_timeline(name, seed, largest):
     random = np.random.default_rng(seed)
@@ -89,6 +89,16 @@ def test_targets_at_every_step_come_once_each():
     live = mmf.live(model, **options)
     rows = [row for first in range(0, 100, 13) for row in live.push(frame[first : first + 13])]
     same_rows(pd.DataFrame(rows + live.finish()), mmf.timeline(model, frame, **options))
+
+
+@pytest.mark.one_backend
+def test_images_come_one_at_a_time():
+    streams = {"camera": normal(8, 4, 8, 8, 1), "acc": normal(8, 20, 2)}
+    model = small("lf_lstm", mmf.data.from_arrays(streams, np.arange(8) % 2))
+    live = mmf.live(model, window=2, rate={"camera": 2, "acc": 10})
+    rows = live.push({"acc": streams["acc"][0]})
+    rows += [row for image in streams["camera"][0] for row in live.push({"camera": image})]
+    close(np.array([row.confidence for row in rows]), mmf.predict(model, streams)[:1].max(axis=1))
 
 
 @pytest.mark.one_backend

@@ -90,7 +90,8 @@ class PartReader(StepTables):
         times, steps = data if isinstance(data, tuple) and len(data) == 2 else (None, data)
         (steps,) = join_by_name({self.stream: [steps]}, spec.feature_names)[0][self.stream]
         values, width = to_numbers(place, steps), spec.streams[self.stream]
-        if values.ndim < 2 and (width == 1 or values.size in (0, width)):
+        are_images = values.shape[-3:] == spec.frames.get(self.stream)
+        if are_images or (values.ndim < 2 and (width == 1 or values.size in (0, width))):
             values = values.reshape(-1, width)
         if values.shape[1:] != (width,):
             raise ValueError(f"{place} must have shape [steps, {width}], but has {values.shape}.")
