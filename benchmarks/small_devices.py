@@ -2,6 +2,8 @@
 
 import argparse
 import tempfile
+import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,24 +12,28 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools.flatbuffer_utils import read_model
 
-from benchmarks.measure import Job, measure
-
 MODELS = {
     "MulT": ("mult", {}),
     "MFN": ("mfn", {}),
     "GRAMformer": ("gramformer", {}),
     "MulT, `width=24`": ("mult", {"width": 24}),
 }
-STEPS, CALLS = 200, 500
+STEPS, CALLS, TURNS = 200, 20, 200
 
 
-def calls(path: str) -> Callable[[], Any]:
-    run, random = Interpreter(path, num_threads=1).get_signature_runner(), np.random.default_rng(0)
+def calls(path: Path) -> Callable[[], Any]:
+    run, random = Interpreter(str(path), num_threads=1).get_signature_runner(), np.random.default_rng(0)
     inputs = {
         name: np.ones((1, STEPS), "int32") if name.endswith("_mask") else random.normal(size=(1, STEPS, 3)).astype("f4")
         for name in run.get_input_details()
     }
-    return lambda: [run(**inputs) for _ in range(CALLS)]
+    return lambda: run(**inputs)
+
+
+def microseconds(*paths: Path) -> np.ndarray:
+    """The CPU time of a call to each file, in the best of several turns."""
+    timers = [timeit.Timer(calls(path), timer=time.thread_time) for path in paths]
+    return np.min([[timer.timeit(CALLS) for timer in timers] for _ in range(TURNS)], axis=0) / CALLS * 1e6
 
 
 def constant_bytes(path: Path) -> int:
@@ -50,8 +56,7 @@ def print_row(title: str, runs: Path) -> None:
     model = keras.saving.load_model(folder / "model.keras", compile=False)
     usual = mmf.export(model, folder / "usual.tflite", overwrite=True)
     small = mmf.export(model, folder / "small.tflite", static=True, quantize="full_int8", data=data, overwrite=True)
-    jobs = {str(x.path): Job("calls", {"path": str(x.path)}, 1 / CALLS, module="small_devices") for x in (usual, small)}
-    before, after = (result.seconds * 1e6 for result in measure(jobs, repeats=7).values())
+    before, after = microseconds(usual.path, small.path)
     cells = [
         *(f"{small.metrics[side]['accuracy']:.1%}" for side in ("keras", "exported")),
         *(f"{size / 1000:.0f}" for size in (usual.size_bytes, small.size_bytes, constant_bytes(small.path))),
@@ -66,7 +71,7 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, help="a folder that keeps the trained models, for the next time")
     runs = parser.parse_args().runs
     print(
-        "| model | Keras | int8 | default file, kB | int8 file, kB | its weights, kB | arena, kB | µs: default, int8 |"
+        "| model | Keras | int8 | default, kB | int8, kB | its weights, kB | arena, kB | µs: default, int8 |"
     )
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as scratch:
