@@ -37,7 +37,7 @@ def to_integers(content: bytes, samples: Sequence[Arrays], error_of: Callable[[b
     editor = Editor(content)
     kernels = sorted({kernel for op in editor.graph.operators if (kernel := _kernel_of(editor, op)) is not None})
     if not kernels:
-        raise ValueError("It has no kernel that could be int8, outside any loop of over 256 steps.")
+        raise ValueError("It has no kernel that could be int8, outside loops that are too long to unroll.")
     ranges = _measure(content, editor, samples)
 
     def build(chosen: Collection[int], between: bool = False) -> bytes:
