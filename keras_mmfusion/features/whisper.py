@@ -19,6 +19,8 @@ _NO_SPEECH = 0.6
 # A mean log probability below this is a guess, and so is text that compresses better than that.
 _LEAST_CERTAINTY = -1.5
 _MOST_COMPRESSION = 2.4
+# The decoder looks about this far before the sound of a token.
+_LEAD_FRAMES = 4
 
 
 class Whisper:
@@ -74,7 +76,8 @@ class Whisper:
         frames = loud_frames(samples)
         # The position before a token is the one that writes it.
         looks = np.stack([attention[block][0, head, len(prompt) - 1 :].cpu().numpy() for block, head in heads])
-        looks = looks[:, :, frames] / (looks[:, :, frames].sum(axis=2, keepdims=True) + 1e-12)
+        looks = looks[:, :, np.maximum(frames - _LEAD_FRAMES, 0)]
+        looks = looks / (looks.sum(axis=2, keepdims=True) + 1e-12)
         looks = (looks - looks.mean(axis=1, keepdims=True)) / (looks.std(axis=1, keepdims=True) + 1e-12)
         first, last = best_path(looks.mean(axis=0)[:-1])
         ends = np.cumsum([len(part) for part in parts])
