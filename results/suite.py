@@ -25,6 +25,7 @@ import numpy as np
 import keras_mmfusion as mmf
 from keras_mmfusion import metrics
 from keras_mmfusion.data import Dataset
+from keras_mmfusion.training.calibration import calibrate
 from keras_mmfusion.training.run_folder import write_json
 from results import datasets, known_answers, tables
 from results.records import AEON, MAIN, MERGED, RECORDS, ROOT, SENSORS, SUITE, TREES, UEA, read_records
@@ -65,7 +66,10 @@ def ours(name: str, row: str, seed: int) -> dict[str, Any]:
     # Where "auto" keeps its members, so that it need not train those again that it shares with other rows.
     blend = _WORK / name / f"{'merged' if row == MERGED else 'auto'}-{seed}"
     model, directory = ("auto", blend) if row in ("auto", MERGED) else (row, blend / "members" / row)
-    trained = mmf.train(model, data, seed=seed, directory=directory, verbose=0)
+    # A blend's members are not calibrated, so that last step of `train` is taken here.
+    trained = mmf.train(model, data, seed=seed, directory=directory, verbose=0, calibrate=model == "auto")
+    if model != "auto":
+        calibrate(trained, data.valid)
     record, options = trained.training_record, {"sentiment": True} if name == "mosi" else {}
     scores = {split: mmf.evaluate(trained, data[split], **options) for split in ("valid", "test") if len(data[split])}
     seconds = round(sum(epoch["seconds"] for epoch in record["history"]), 1)
