@@ -83,7 +83,7 @@ def _lack(extractor: Extractor) -> str:
     if isinstance(extractor, ByWord):
         return f"{_lack(extractor.extractor)} during speech"
     if extractor.reads == "text":
-        return "text or speech"
+        return "given or transcribed text"
     return "face" if extractor.kind == "landmarks" else extractor.reads
 
 

@@ -108,7 +108,7 @@ def test_predict_transcribes_only_where_words_are_wanted_and_shows_them(table, h
     with pytest.warns(UserWarning, match="In '1.wav', Whisper heard: 'Oh unhappiness'"):
         found = mmf.predict(model, ["0.wav", "1.wav"], text=["Yes", None])
     np.testing.assert_array_equal(found, mmf.predict(model, ["0.wav", "1.wav"], text=["Yes", "Oh unhappiness"]))
-    with pytest.warns(UserWarning, match="'text' is missing for.*3.wav.*no text or speech"):
+    with pytest.warns(UserWarning, match="'text' is missing for.*3.wav.*no given or transcribed text"):
         mmf.predict(model, "3.wav")
 
 

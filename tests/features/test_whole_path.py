@@ -61,7 +61,7 @@ def test_the_config_travels_from_the_table_to_the_saved_model(table):
     assert named == [{"glad": pytest.approx(expected[0, 0]), "sad": pytest.approx(expected[0, 1])}]
     with pytest.warns(UserWarning, match="'audio' is missing.*no sound"):
         np.testing.assert_allclose(mmf.predict(model, text=["Go away"]), mmf.predict(model, data.train)[1:2], atol=1e-5)
-    with pytest.raises(ValueError, match=r"nothing to predict from.*1\.mov.*no text or speech and no sound"):
+    with pytest.raises(ValueError, match=r"nothing to predict from.*1\.mov.*no given or transcribed text and no sound"):
         mmf.predict(model, ["1.mov"])
     with pytest.raises(FileNotFoundError, match="no file 'I loved it'"):
         mmf.predict(model, ["I loved it"])
@@ -83,7 +83,7 @@ def test_arrays_can_carry_a_config(table):
     data = mmf.data.from_arrays({"text": steps}, np.arange(6.0), text=SENTENCES, extractors={"text": STREAMS["text"]})
     model = mmf.zoo.single_stream(data)
     np.testing.assert_allclose(mmf.predict(model, text=SENTENCES[:2]), mmf.predict(model, {"text": steps[:2]}))
-    with pytest.raises(ValueError, match=r"nothing to predict from.*no text or speech"):
+    with pytest.raises(ValueError, match=r"nothing to predict from.*no given or transcribed text"):
         mmf.predict(model, ["0.mov"])
     with pytest.raises(ValueError, match="has no config"):
         mmf.predict(mmf.zoo.single_stream({"text": 1}), text="Yes")
