@@ -16,7 +16,7 @@ from keras_mmfusion.training.objective import check_objective
 from keras_mmfusion.training.sample_weights import weighted
 from keras_mmfusion.zoo.encoders.fine_tuning import options_for_training, recipe_with_encoders
 from keras_mmfusion.zoo.fusion_model import FusionModel
-from keras_mmfusion.zoo.personalising import SMALL_STEPS
+from keras_mmfusion.zoo.personalising import reach
 from keras_mmfusion.zoo.registry import Recipe
 from keras_mmfusion.zoo.sources import Source, entry_for
 
@@ -29,7 +29,9 @@ _MOST_PASSES = 8
 _FEW_BATCHES = 4
 _FEWEST_EPOCHS = 10
 _MOST_EPOCHS = 20
-_PERSONAL_UPDATES = 40
+# Personalising has short epochs, and at most this share of the usual learning rate.
+_PERSONAL_PASSES = 4
+_PERSONAL_RATE = 0.25
 
 
 def recipe_for(source: Source, data: Dataset, options: Mapping[str, Any], personal: bool = False) -> Recipe:
@@ -37,18 +39,19 @@ def recipe_for(source: Source, data: Dataset, options: Mapping[str, Any], person
     stated = {key: options[key] for key in RECIPE_OPTIONS if options.get(key) is not None}
     counts: dict[str, Any] = {key: checks.positive(key, stated[key]) for key in stated if key != "learning_rate"}
     recipe = recipe_with_encoders(entry_for(source).recipe, options)
-    rate = recipe.rate_for(data.spec, options.get("encoders"))
-    if personal:
-        recipe, rate = replace(recipe, updates=_PERSONAL_UPDATES), rate * SMALL_STEPS
-    recipe = replace(recipe, **{"learning_rate": rate, **stated, **counts})
-    if recipe.epochs:
-        return replace(recipe, passes=recipe.passes or 1)
-    batches = max(len(data.train) / recipe.batch_size, 1)
-    passes = recipe.passes or min(max(round(_EPOCH_UPDATES / batches), 1), _MOST_PASSES)
-    epochs = max(round(recipe.updates / (passes * batches)), 1)
-    if "updates" not in stated:
-        epochs = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    return replace(recipe, epochs=epochs, passes=passes)
+    recipe = replace(recipe, **(stated | counts))
+    batches, rate = max(len(data.train) / recipe.batch_size, 1), recipe.rate_for(data.spec, options.get("encoders"))
+    epochs, passes = recipe.epochs, recipe.passes or 1
+    if not epochs:
+        most = _PERSONAL_PASSES if personal else _MOST_PASSES
+        passes = recipe.passes or min(max(round(_EPOCH_UPDATES / batches), 1), most)
+        epochs = max(round(recipe.updates / (passes * batches)), 1)
+        if "updates" not in stated:
+            epochs = _FEWEST_EPOCHS if personal else min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    if personal and "learning_rate" not in stated:
+        updates = epochs * -(-passes * len(data.train) // recipe.batch_size)
+        rate *= min(reach(data.train) / updates, _PERSONAL_RATE)
+    return replace(recipe, epochs=epochs, passes=passes, learning_rate=rate)
 
 
 def training_batches(split: Split, recipe: Recipe, seed: int) -> Batches:

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 
 from keras_mmfusion.data.dataset import Dataset
+from keras_mmfusion.tasks import task_of
 from keras_mmfusion.training.calibration import calibrate
 from keras_mmfusion.training.callback import RecipeCallback
 from keras_mmfusion.training.devices import Devices, choose_devices
@@ -150,5 +151,5 @@ class _Run:
     def _loss(self) -> Any:
         if self.options.get("loss") is not None:
             return stated_loss(self.options["loss"], self.model.spec)
-        shown = shown_outputs(self.data.train) if self.personal else None
-        return None if shown is None or shown.all() else loss_among(shown, self.model.spec)
+        among = self.personal and not task_of(self.model.spec).has_units
+        return loss_among(shown_outputs(self.data.train), self.model.spec) if among else None

@@ -111,9 +111,8 @@ def run_network(
             stream = pad_steps(stream, longest([ops.shape(stream.values)[1], fixed or traits.fewest_steps]))
         if fixed:
             stream = Stream(stream.values[:, :fixed], full_mask(stream)[:, :fixed])
-        batch[name] = stream.values
-        if frame := spec.frames.get(name):
-            batch[name] = ops.reshape(stream.values, (*ops.shape(stream.values)[:2], *frame))
+        # Padding by an amount known only at run time hides the sizes, which TFLite's convolution needs.
+        batch[name] = ops.reshape(stream.values, (ops.shape(stream.values)[0], fixed or -1, *spec.step_shapes[name]))
         if traits.attached_masks:  # Keras's pooling gives NaN for a sample with no step
             batch[name] = _attach_mask()([batch[name], full_mask(at_least_one_step(stream))])
         if traits.named_masks:

@@ -12,9 +12,11 @@ from keras_mmfusion.zoo.copying import sublayers
 from keras_mmfusion.zoo.presets import Preset
 from keras_mmfusion.zoo.transfer import matching_streams
 
-FEW_SAMPLES = 200
-# The share of the usual learning rate.
-SMALL_STEPS = 0.1
+_FEW_SAMPLES = 200
+# The share of the usual learning rate, for `fit`.
+SMALL_STEPS = 0.03
+# The `reach` of 16 samples. Three times as far gained no more on `watch`, and harmed some people.
+_REACH = 0.6
 # Values that are this many times as far from the model's mean as they used to be are in other units.
 _OTHER_UNITS = 5
 
@@ -37,8 +39,18 @@ def is_same_problem(preset: Preset, split: Split) -> bool:
 
 
 def is_too_little(split: Split) -> bool:
-    """To fit the scaling and every output anew."""
-    return len(split) <= FEW_SAMPLES or not shown_outputs(split).all()
+    """To fit the scaling and every output anew: a few samples, or one person's that lack a class."""
+    one_person = split.groups is not None and len(np.unique(split.groups)) == 1
+    return len(split) <= _FEW_SAMPLES or (one_person and not shown_outputs(split).all())
+
+
+def reach(split: Split) -> float:
+    """How far these samples may move the weights, as a number of updates at the usual learning rate."""
+    shown = shown_outputs(split)
+    if not shown.all() and is_too_little(split):
+        # However many there are, they cannot show the harm to the other classes. With half, any step did harm.
+        return _REACH * max(float(shown.mean()) ** 4, 0.01)
+    return _REACH * (len(split) / max(16, 2 * len(shown))) ** 1.5
 
 
 def shown_outputs(split: Split) -> np.ndarray:

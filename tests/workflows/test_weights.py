@@ -32,8 +32,9 @@ def test_a_run_its_file_and_its_model_give_the_same_start(tmp_path):
     data = toy_data()
     model = train(data, directory=tmp_path, **NO_NOISE)
     before, provenance = model.get_weights(), model.provenance
-    results = [train(toy_data(seed=1), weights=source) for source in (tmp_path, tmp_path / "model.keras", model)]
-    for other in (*results[1:], train(toy_data(seed=1), model, epochs=3, batch_size=8, learning_rate=0.005)):
+    options = {"epochs": 3, "batch_size": 8, "learning_rate": 0.005}
+    results = [train(toy_data(seed=1), weights=x, **options) for x in (tmp_path, tmp_path / "model.keras", model)]
+    for other in (*results[1:], train(toy_data(seed=1), model, **options)):
         close(other.mix.kernel, results[0].mix.kernel)
     apart(results[0].mix.kernel, model.mix.kernel)
     assert all(map(np.array_equal, before, model.get_weights())) and model.provenance == provenance
