@@ -145,8 +145,9 @@ class _Run:
             callback.run(shared, [logger, *callbacks, *ours], validation_data=validation, verbose=verbose)
         best, history = callback.best_epoch, callback.history
         kept = f"epoch {best} of {len(history)}" if best else "the starting weights"
-        say(f"Keeping {kept}, the best on the {'training' if self.valid is self.data.train else 'validation'} split.")
-        return {"best_epoch": best, "history": history} | ({"start": start} if start else {})
+        split = "training" if self.valid is self.data.train else "validation"
+        say(f"Keeping {kept}, the best on the {split} split.")
+        return {"best_epoch": best, "history": history} | ({"start": start, "chosen_on": split} if start else {})
 
     def _loss(self) -> Any:
         if self.options.get("loss") is not None:

@@ -90,7 +90,8 @@ def _training(record: dict[str, Any] | None) -> dict[str, Any]:
     if not record:
         return {"training": "not recorded"}
     logs = [record.get("start"), *record["history"]][record["best_epoch"]]
-    scores = {f"validation {key[4:]}": f"{value:.3f}" for key, value in logs.items() if key.startswith("val_")}
+    split = record.get("chosen_on", "validation")
+    scores = {f"{split} {key[4:]}": f"{value:.3f}" for key, value in logs.items() if key.startswith("val_")}
     settings, version = record["settings"], record["versions"]["keras_mmfusion"]
     how = f"keras_mmfusion {version} on {settings['backend']}, seed {settings['seed']}"
     return {"trained with": how, "SHA-256 of the data": record["data_hash"], **scores}

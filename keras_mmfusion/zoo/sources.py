@@ -56,6 +56,8 @@ def entry_for(source: Source) -> Entry:
         return Entry(auto, Recipe())
     if isinstance(source, str):
         return lookup(source)
+    if isinstance(source, type) and issubclass(source, FusionModel):
+        return Entry(partial(build, source), usual_recipe(source))
     if not callable(source):
         raise ValueError(f"`model` must be one of {list_models()}, a Keras model or a function, but is {source!r}.")
     registered = (entry for entry in map(lookup, list_models()) if entry.builder is source)
