@@ -31,7 +31,7 @@ class SelfSupervisedModel(RecurrentModel):
             only to train on a generator or a `tf.data.Dataset`.
     """
 
-    stream_options = ("sequential",)
+    stream_options: tuple[str, ...] = ("sequential",)
 
     def __init__(self, spec: Spec, *, hidden_units: int = 64, samples: int = 1024, **kwargs: Any) -> None:
         super().__init__(spec, **kwargs)

@@ -124,8 +124,8 @@ class MISA(RecurrentModel):
             ops.convert_to_tensor(x, "int32") for x in zip(*combinations(range(u.shape[0]), 2), strict=True)
         )
 
-        def pairs(x: Tensor) -> list[Tensor]:
-            return [ops.take(x, places, axis=0) for places in (first, second)]
+        def pairs(x: Tensor) -> tuple[Tensor, Tensor]:
+            return ops.take(x, first, axis=0), ops.take(x, second, axis=0)
 
         together = ops.multiply(*pairs(present))
         similarity = ops.mean(moment_discrepancy(*pairs(shared), together))
