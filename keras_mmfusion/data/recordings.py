@@ -61,7 +61,7 @@ def cut(
     owners, spans, rows = owners[filled], spans[:, filled], {name: own[:, filled] for name, own in rows.items()}
     for name in streams.keys() - numeric.keys():
         texts = [" ".join(streams[name].values[first:stop].ravel()) for first, stop in rows[name].T]
-        segments = [segments[owner]._replace(text=text) for owner, text in zip(owners, texts, strict=True)]
+        segments = [segments[owner]._replace(text=text) for owner, text in zip(owners.tolist(), texts, strict=True)]
         owners = np.arange(len(owners))
     yield Cut(numeric, segments, owners, rows, spans if parts or options.window else None)
 

@@ -62,7 +62,7 @@ def _draw(axes: Sequence[Any], panel: Panel, names: Sequence[str]) -> None:
         return list(zip(firsts, lasts - firsts, strict=True))
 
     if panel.classes is not None:
-        lanes = np.flatnonzero(panel.classes.any(axis=0))
+        lanes = np.flatnonzero(panel.classes.any(axis=0)).tolist()
         for lane, index in enumerate(lanes):
             colour = f"C{(0, 1, 2, 4, 5, 6, 8, 9)[index % 8]}"  # red is for flags
             axes[0].broken_barh(bars(panel.classes[:, index]), (lane - 0.4, 0.8), color=colour, linewidth=0.3)

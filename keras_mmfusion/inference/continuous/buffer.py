@@ -11,6 +11,7 @@ class Buffer:
 
     Attributes:
         count: How many steps have come in all.
+        first: Where the first one started.
         reach: No step that is yet to come starts before this.
         end: Where the latest step starts or, if it is an interval, ends.
         longest: The longest interval, for steps that have a start and an end.

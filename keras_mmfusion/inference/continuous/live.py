@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_mmfusion.data.buckets import compiles_each_shape
 from keras_mmfusion.data.readers.layout import ONLY
-from keras_mmfusion.data.source import Findings, Source
+from keras_mmfusion.data.source import Findings, RawStream, Source
 from keras_mmfusion.inference.continuous.cutter import Cutter
 from keras_mmfusion.inference.continuous.settings import Settings
 from keras_mmfusion.inference.continuous.sources import PartReader, in_memory
@@ -36,7 +36,7 @@ class Live:
             chunk: A data frame with the columns of the training logs. Or a dict that has, for some of the streams, a
                 data frame, a pair `(times, values)`, or only the values [steps, features].
         """
-        streams = {}
+        streams: dict[str, RawStream] = {}
         for name, data in in_memory(chunk, self._settings.options).items():
             for part in self._readers[name].from_memory(data):
                 streams |= part.streams

@@ -36,7 +36,7 @@ def settings_for(model: FusionModel, given: Mapping[str, Any]) -> Settings:
         reading.options["hop"] = given["hop"]
     stated = make_options({**given, "like": replace(spec, reading=reading.to_json()), "labelled": False})
     assert stated.window
-    for name in stated.rate if isinstance(given.get("rate"), Mapping) else ():
+    for name in given["rate"] if isinstance(given.get("rate"), Mapping) else ():
         checks.one_of("a key of rate", name, spec.streams)
     rates = {
         name: rate for name in spec.streams if (rate := reading.rates.get(name) or stated.for_stream("rate", name))
