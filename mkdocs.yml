@@ -26,6 +26,7 @@ nav:
           - large-data.md
       - Training:
           - training.md
+          - own-model.md
           - presets.md
           - fine-tuning.md
           - tuning.md
