@@ -25,6 +25,7 @@ class CompileOnce(keras.callbacks.Callback):
         model = self.model
         if not is_built_in(type(model)) or isinstance(model, OwnModel) or model.front or model.transfer:
             return
+        model.make_train_function()
         model.make_test_function()
         own = model, model.train_function, model.test_function
         first, model.train_function, model.test_function = self._first.setdefault(_structure(model), own)
