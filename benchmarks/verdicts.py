@@ -49,8 +49,8 @@ def share_of_verdicts(count: int | str | None, luck: float, trials: int, gain: f
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=500)
-    parser.add_argument("--gain", type=float, default=0.0, help="0.5 is about 9 points of accuracy")
+    parser.add_argument("--trials", type=int, default=300)
+    parser.add_argument("--gain", type=float, default=0.0, help="1 is about 16 points of accuracy")
     arguments = parser.parse_args()
     for name, count in (("3 seeds", None), ("5 folds", 5), ("a fold for each of 10 people", "group")):
         steady, noisy = (share_of_verdicts(count, luck, arguments.trials, arguments.gain) for luck in (0.05, 0.4))

@@ -2,12 +2,11 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted
 
@@ -70,9 +69,11 @@ class _FusionEstimator(BaseEstimator):
         seed = int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
         names = ("epochs", "batch_size", "learning_rate", "verbose")
         options = {"seed": seed, **{name: getattr(self, name) for name in names}, **self._options}
+        data = with_validation(samples, options["seed"])
         if sample_weight is not None:
-            samples = replace(samples, weights=_weights(sample_weight, len(samples)))
-        self.model_ = train(self.model, with_validation(samples, options["seed"]), **options)
+            check_consistent_length(labels, sample_weight)
+            options["sample_weight"] = np.asarray(sample_weight)[data.train.ids]
+        self.model_ = train(self.model, data, **options)
         self._names = list(samples.spec.streams)
         return self
 
@@ -165,10 +166,3 @@ class FusionRegressor(RegressorMixin, _FusionEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """In the shape that `y` had."""
         return self._outputs(X).reshape(-1, *self._target_shape)
-
-
-def _weights(given: Any, count: int) -> np.ndarray:
-    weights = np.asarray(given, "float32")
-    if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(f"`sample_weight` must hold a number of at least 0 for each of the {count} samples.")
-    return weights

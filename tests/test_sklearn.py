@@ -91,6 +91,13 @@ def test_a_regressor_ends_a_pipeline():
     assert pipeline.fit(FLAT, targets[:, 0]).predict(FLAT).shape == (40,)
 
 
+def test_samples_with_no_weight_do_not_count():
+    wrong = np.arange(40) >= 16
+    labels = np.where(wrong, CLASSES[::-1], CLASSES)
+    weighted = FusionClassifier("pooled", epochs=1, passes=6).fit(STREAMS, labels, sample_weight=1.0 - wrong)
+    assert weighted.score(STREAMS, CLASSES) > 0.8
+
+
 def test_an_array_is_halved_with_a_warning_and_labels_may_be_several():
     labels = (CUBE[:, 0] > 1).astype(int)
     with pytest.warns(UserWarning, match="streams={'first': 2, 'second': 1}"):

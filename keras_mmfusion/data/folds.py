@@ -92,9 +92,10 @@ def _joined(parts: list[Ragged]) -> Ragged:
     lengths = np.concatenate([part.lengths for part in parts])
     if all(part.values is parts[0].values for part in parts):
         return replace(parts[0], starts=np.concatenate([part.starts for part in parts]), lengths=lengths)
-    steps, real = zip(*(sample for part in parts for sample in part.samples()), strict=True)
-    flags = [np.ones(len(own), bool) if known is None else known for own, known in zip(steps, real, strict=True)]
-    return Ragged.from_lengths(np.concatenate(steps), lengths, None if all(map(all, flags)) else np.concatenate(flags))
+    steps, holes = zip(*(sample for part in parts for sample in part.samples()), strict=True)
+    flags = [np.ones(len(own), bool) if known is None else known for own, known in zip(steps, holes, strict=True)]
+    real = np.concatenate(flags)
+    return Ragged.from_lengths(np.concatenate(steps), lengths, None if real.all() else real, parts[0].frame)
 
 
 def _numbered(values: np.ndarray) -> np.ndarray:
@@ -102,8 +103,20 @@ def _numbered(values: np.ndarray) -> np.ndarray:
 
 
 def _classes(samples: Split) -> np.ndarray:
-    """What folds are stratified by."""
-    return samples.labels.ravel() if task_of(samples.spec).exclusive else np.zeros(len(samples), "int64")
+    """What folds are stratified by. Of several labels, a sample's rarest counts."""
+    task = task_of(samples.spec)
+    if task.exclusive:
+        return samples.labels.ravel()
+    if task.has_units:
+        return np.zeros(len(samples), "int64")
+    has = samples.target_rows() > 0.5
+    return np.where(has.any(axis=1), 1 + np.where(has, has.sum(axis=0), np.inf).argmin(axis=1), 0)
+
+
+def _outputs_shown(samples: Split) -> set[int]:
+    """The classes or labels that occur."""
+    task, targets = task_of(samples.spec), samples.target_rows()
+    return set(np.unique(targets if task.exclusive else np.nonzero(targets > 0.5)[1]).tolist())
 
 
 def _kinds_of_units(samples: Split, spans: Spans | None) -> Iterator[tuple[str, np.ndarray]]:
@@ -204,19 +217,20 @@ def _dataset(samples: Split, *rows: np.ndarray) -> Dataset:
 
 
 def _warn_of_absent_classes(samples: Split, datasets: list[Dataset]) -> None:
-    present, names = np.unique(_classes(samples)), samples.spec.class_names
+    if (task := task_of(samples.spec)).has_units:
+        return
+    present, names = _outputs_shown(samples), task.output_names(samples.spec)
     consequences = {
         "train": "so it cannot be predicted there",
-        "test": "so the metrics that average over classes are computed over all folds together",
+        "test": "so the metrics that average over them are computed over all folds together",
     }
     for name, consequence in consequences.items():
-        absent = [np.setdiff1d(present, _classes(data[name])).tolist() for data in datasets]
+        absent = [present - _outputs_shown(data[name]) for data in datasets]
         if folds := [number for number, classes in enumerate(absent, 1) if classes]:
-            lacking = [names[each] if names else each for each in sorted(set().union(*absent))]
+            lacking = [names[each] for each in sorted(set().union(*absent))]
             side = "training" if name == "train" else "held-out"
-            _warn(
-                f"A class of {brief(lacking)} is absent from the {side} samples of folds {brief(folds)}, {consequence}."
-            )
+            where = f"the {side} samples of folds {brief(folds)}"
+            _warn(f"A {task.output_noun} of {brief(lacking)} is absent from {where}, {consequence}.")
 
 
 def _warn(message: str) -> None:

@@ -29,7 +29,9 @@ def to_frame(streams: Split | Mapping[str, Any], *, aligned: bool = False) -> pd
     columns = {}
     for name, stream in ragged.items():
         cells = (x if real is None else np.where(real[:, None], x, np.nan) for x, real in stream.samples())
-        columns[name] = pd.Series([x if len(x) else None for x in cells], dtype=object)
+        columns[name] = pd.Series(
+            [x.reshape(len(x), *stream.frame or [-1]) if len(x) else None for x in cells], dtype=object
+        )
     return pd.DataFrame(columns)
 
 

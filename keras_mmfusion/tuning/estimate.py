@@ -11,6 +11,7 @@ import numpy as np
 from keras_mmfusion.data.folds import Folds
 from keras_mmfusion.inference.scoring import Scorer
 from keras_mmfusion.metrics import Scores, higher_is_better
+from keras_mmfusion.tasks import task_of
 
 LEVEL = 0.05
 # More units than this are left out a block at a time.
@@ -40,7 +41,7 @@ class Estimate:
         self.outputs = np.empty((len(fold), outputs[0].shape[1]), "float32")
         self.outputs[np.concatenate(self._rows)] = np.concatenate(outputs)
         self._priors = np.array([data.train.prior for data in folds.datasets])[fold]
-        self._priors = self._priors if samples.spec.task == "classification" else self._priors.reshape(len(fold), -1)
+        self._priors = self._priors if task_of(samples.spec).exclusive else self._priors.reshape(len(fold), -1)
         self.per_fold = [self.score(rows) for rows in self._rows]
         self._pooled = [name for name in self.pooled if name not in _SAMPLE_MEANS] if self._unlike_folds() else []
         self.mean = self._mean(self.per_fold, self.pooled)
@@ -55,7 +56,7 @@ class Estimate:
     def _unlike_folds(self) -> bool:
         def variety(targets: np.ndarray) -> list[int]:
             counts = [len(np.unique(column[~np.isnan(column)])) for column in targets.T]
-            return counts if self.folds.samples.spec.task == "classification" else np.minimum(counts, 2).tolist()
+            return counts if task_of(self.folds.samples.spec).exclusive else np.minimum(counts, 2).tolist()
 
         whole = variety(self._targets)
         return any(variety(self._targets[rows]) != whole for rows in self._rows)

@@ -59,6 +59,11 @@ def test_patients_of_one_class_each_are_spread_by_class():
     assert [data.test.labels.sum() for data in folds.datasets] == [2] * 5
 
 
+def test_a_rare_label_among_several_is_spread():
+    labels = np.stack([np.arange(60) % 2 == 0, np.arange(60) < 5], axis=1)
+    assert [data.test.labels[:, 1].sum() for data in make_folds(samples_of(labels), 5, 0).datasets] == [1] * 5
+
+
 def test_pooling_restores_the_order_also_of_splits_that_share_no_array():
     values = normal(20, 3, 2)
     data = mmf.data.from_arrays({"a": values}, np.arange(20) % 2)
