@@ -145,7 +145,7 @@ class Comparison:
         cells, ranked_apart = self._cells(4, "+-", f"{self._judge} "), self._judge != "valid"
         rows = [["model", *[f"valid {self.metric}"] * ranked_apart, *cells[None], "seconds"]]
         for row in self.rows:
-            valid = [_spread(*row["valid"].values(), 4, "+-")] * ranked_apart
+            valid = [_spread(row["valid"]["mean"], row["valid"]["std"], 4, "+-")] * ranked_apart
             rows.append([row["label"], *valid, *cells[row["label"]], f"{row['seconds']:.1f}"])
         missing = [f"{label} is missing. {error}" for label, error in self.failures.items()]
         return "\n".join([tables.text_table(rows), *missing])
