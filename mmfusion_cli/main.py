@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from mmfusion_cli import verbs
+from mmfusion_cli.compile_cache import use_compile_cache
 from mmfusion_cli.user_code import import_modules
 
 
@@ -50,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.backend:
         os.environ["KERAS_BACKEND"] = arguments.backend
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    use_compile_cache()
     try:
         # Progress goes to standard error, so that standard output holds only the result.
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():

@@ -71,11 +71,12 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_quickly_on_jax(tmp_path_factory):
+    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("jax"))  # for commands too
     if keras.backend.backend() != "jax":
         return
     import jax
 
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax")))
+    jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if jax.__version_info__ < (0, 11):
         # XLA reads its flags once. A child on TensorFlow must not inherit this one, which it would refuse.

@@ -11,6 +11,7 @@ from keras_mmfusion.data.ranges import sample_statistics
 from keras_mmfusion.zoo.fusion_model import FusionModel
 
 _SEPARATOR = "; "
+_ORDINARY_SHARE = 0.03
 # A stream is nearly empty with less than this share of the fewest steps that it had in training.
 _EMPTY = 0.5
 # A feature that repeated this share of its values in training, as a slow thermometer does, cannot be called stuck.
@@ -38,8 +39,8 @@ def flags_of(model: FusionModel, streams: Mapping[str, Ragged]) -> list[str]:
 
 
 def warn_of_flags(flags: Sequence[str]) -> None:
-    """Names the commonest faults. One flag in a hundred samples is only the tail of ordinary data."""
-    if (count := sum(map(bool, flags))) > 0.01 * len(flags):
+    """Names the commonest faults. A few flags are only the tail of ordinary data."""
+    if (count := sum(map(bool, flags))) > _ORDINARY_SHARE * len(flags):
         faults = Counter(fault for own in flags if own for fault in own.split(_SEPARATOR))
         commonest = ", ".join(f"{fault} ({times:,})" for fault, times in faults.most_common(3))
         warnings.warn(
