@@ -41,10 +41,13 @@ _COLUMNS = (AEON, TREES, "minirocket", "concatenation", *MAIN, "auto")
 
 def _scores(name: str, row: str, metric: str) -> dict[int, float]:
     """By seed."""
-    return {run["seed"]: run["test"][metric] for run in read_records("suite").get(name, {}).get(row, ())}
+    runs = read_records("suite").get(name, {}).get(row, ())
+    return {run["seed"]: run["test"][metric] for run in runs if metric in run["test"]}
 
 
-def _by_set(names: Sequence[str], columns: Sequence[str], metric: str, with_mean: bool = False) -> str:
+def _by_set(names: Sequence[str], columns: Sequence[str], metric: str, overall: str | None = None) -> str:
+    """`overall` is "mean" or "median", for a row that sums the sets up."""
+
     def cell(values: Sequence[float]) -> str:
         return figure(values, metric) if values else ""
 
@@ -53,19 +56,21 @@ def _by_set(names: Sequence[str], columns: Sequence[str], metric: str, with_mean
     shown = [name for name in names if any(_scores(name, row, metric) for row in columns)]
     rows = [[f"`{name}`", *(cell(list(_scores(name, row, metric).values())) for row in columns)] for name in shown]
     found = {row: [_scores(name, row, metric) for name in names] for row in columns}
-    if with_mean:
+    if overall:
+        average = getattr(statistics, overall)
         whole = {row: sorted(set.intersection(*map(set, found[row]))) for row in columns}
-        means = [cell([statistics.mean(x[seed] for x in found[row]) for seed in whole[row]]) for row in columns]
-        rows.append(["**mean**", *(mean and f"**{mean}**" for mean in means)])
+        means = [cell([average(x[seed] for x in found[row]) for seed in whole[row]]) for row in columns]
+        rows.append([f"**{overall}**", *(mean and f"**{mean}**" for mean in means)])
     rows.append(["seeds", *(str(min(len(runs) for runs in found[row] if runs)) for row in columns)])
     return markdown(["", *(_HEADINGS.get(row, f"`{row}`") for row in columns)], rows)
 
 
 def suite(part: str) -> str:
     return {
-        "eleven": lambda: _by_set(SUITE, _COLUMNS, "f1_macro", with_mean=True),
+        "eleven": lambda: _by_set(SUITE, _COLUMNS, "f1_macro", "mean"),
+        "confidence": lambda: _by_set(SUITE, _COLUMNS, "ece", "median"),
         "heart": lambda: _by_set(["ieee_ppg"], _COLUMNS, "mae"),
-        "uea": lambda: _by_set(UEA, ["auto", MERGED], "accuracy", with_mean=True),
+        "uea": lambda: _by_set(UEA, ["auto", MERGED], "accuracy", "mean"),
         "presets": lambda: _by_set([*SENSORS, "ravdess"], MAIN, "accuracy"),
         "mosi": lambda: _by_set(["mosi"], MAIN, "mae"),
         "known": lambda: _by_set(list(known_answers.TASKS), MAIN, "accuracy"),
