@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import keras_mmfusion as mmf
-from tests.helpers import apart, close, normal, randomize, scatter, small
+from keras_mmfusion.layers.inner.frame_encoder import FrameEncoder
+from tests.helpers import apart, close, normal, randomize, scatter, small, to_numpy
 from tests.zoo.test_contract import weight_gradients
 
 FRAME = (9, 6, 2)
@@ -37,6 +38,16 @@ def test_padding_changes_nothing_and_gradients_reach_every_weight():
     close(mmf.predict(model, {"video": CLIPS, "voice": VOICE}), together)
     apart(model.predict_on_batch({**padded(0), "video": padded(0)["video"] + 1}), together)
     assert all(np.isfinite(x).all() and x.any() for x in weight_gradients(model, padded(0), training=True))
+
+
+def test_augmentation_moves_all_frames_of_a_sample_alike():
+    clips = normal(20, 2, 16, 8, 2)
+    moved = to_numpy(FrameEncoder(0, (16, 8, 2), 4).shifted(keras.ops.convert_to_tensor(clips.reshape(20, 2, -1))))
+    padded_clips, found = np.pad(clips, [(0, 0), (0, 0), (2, 2), (1, 1), (0, 0)], "edge"), set()
+    for clip, result in zip(padded_clips, moved.reshape(clips.shape), strict=True):
+        (move,) = [(y, x) for y, x in np.ndindex(5, 3) if np.array_equal(clip[:, y : y + 16, x : x + 8], result)]
+        found.add(move)
+    assert len(found) > 5
 
 
 @pytest.mark.one_backend

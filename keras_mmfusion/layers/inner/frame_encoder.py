@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_mmfusion.layers.base import MapLayer, dense, glorot
-from keras_mmfusion.ops.masks import Tensor
+from keras_mmfusion.ops.masks import Tensor, step_numbers
 from keras_mmfusion.ops.temporal import squash
 from keras_mmfusion.spec import Frame
 
@@ -18,6 +19,8 @@ _MOST_CHANNELS = 32
 _LAST_SIDE = 4
 # The first convolution leaves at most about this many pixels on a side, which bounds the cost of a large frame.
 _FIRST_SIDE = 32
+# Augmentation moves a picture by up to its side over this.
+_SHIFTS = 8
 # Keeps the size of a signal through a ReLU.
 _GAIN = 2**0.5
 
@@ -67,6 +70,18 @@ class FrameEncoder(MapLayer):
         # Bounded, since what follows is scaled once, before training.
         x = x * ops.rsqrt(1 + ops.mean(x * x, axis=-1, keepdims=True))
         return ops.reshape(x, (*ops.shape(values)[:2], self.width))
+
+    def shifted(self, values: Tensor) -> Tensor:
+        """Flat frames, with each sample's moved alike by a few pixels at random. The edges are repeated."""
+        height, width, channels = self.frame
+        places = []
+        for side in (height, width):
+            most = side // _SHIFTS
+            move = keras.random.randint((ops.shape(values)[0], 1), -most, most + 1, seed=self.seed_generator)
+            places.append(ops.clip(step_numbers(side) + move, 0, side - 1))
+        pixels = ops.reshape(places[0], (-1, height, 1, 1)) * width + ops.reshape(places[1], (-1, 1, width, 1))
+        index = ops.reshape(pixels * channels + step_numbers(channels), (-1, 1, math.prod(self.frame)))
+        return ops.take_along_axis(values, ops.broadcast_to(index, ops.shape(values)), axis=2)
 
     def encode_samples(self, samples: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The same for arrays [steps, pixels] of any lengths."""

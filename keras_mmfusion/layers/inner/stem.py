@@ -269,7 +269,8 @@ class Stem(MapLayer):
             offset = keras.random.normal(shape, 0, self.offset_noise, "float32", self.seed_generator)
             values = values - scale * self.fitted.value * offset
         if images := self.frame_encoder(index):
-            return images.encode((values - mean) / scale)
+            values = (values - mean) / scale
+            return images.encode(images.shifted(values) if training and self.augment else values)
         return values if self.encoder(index) else (values - mean) / scale
 
     def _kept_streams(self, streams: list[Stream]) -> Tensor:
