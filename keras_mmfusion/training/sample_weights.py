@@ -41,7 +41,7 @@ def _class_weights(train: Split, stated: Any) -> np.ndarray:
     if not isinstance(stated, Mapping):
         raise ValueError(f"`class_weight` must be 'balanced' or a dict from class to weight, but is {stated!r}.")
     names, weights = list(spec.class_names or ()), np.ones(spec.num_outputs)
-    indices = {key: index for index in range(spec.num_outputs) for key in (index, str(index))}
+    indices: dict[Any, int] = {key: index for index in range(spec.num_outputs) for key in (index, str(index))}
     for key, weight in stated.items():
         index = names.index(str(key)) if str(key) in names else indices.get(key)
         if index is None:

@@ -41,7 +41,7 @@ class _Cloner:
         return self._by_attributes(layer) if lacks_config(layer) else type(layer).from_config(layer.get_config())
 
     def _by_attributes(self, model: keras.Model) -> keras.Model:
-        twin = type(model).__new__(type(model))
+        twin = keras.Model.__new__(type(model))
         keras.Model.__init__(twin, name=model.name, dtype=model.dtype_policy, trainable=model.trainable)
         found = {**vars(model), **vars(model).get("_modules", {})}  # torch keeps layers apart
         names = [x for x in found if not (hasattr(twin, x) or x in _KERAS_OWN or x.startswith(_KERAS_PREFIXES))]

@@ -58,7 +58,7 @@ def shown_outputs(split: Split) -> np.ndarray:
     task, targets = task_of(split.spec), split.target_rows()
     if task.exclusive:
         return np.isin(np.arange(split.spec.num_outputs), targets)
-    return task.has_units | ((targets > 0.5).any(axis=0) & (targets <= 0.5).any(axis=0))
+    return np.asarray(task.has_units | ((targets > 0.5).any(axis=0) & (targets <= 0.5).any(axis=0)))
 
 
 def _has_other_units(preset: Preset, split: Split) -> bool:
