@@ -96,7 +96,7 @@ class _AttachMask(keras.layers.Layer):
         return inputs[1]
 
 
-_attach_mask = cache(lambda: _AttachMask(dtype="float32"))
+_attach_mask = cache(lambda: _AttachMask(name="attach_mask", dtype="float32"))
 
 
 def run_network(
