@@ -70,9 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=Path, help="a folder that keeps the trained models, for the next time")
     runs = parser.parse_args().runs
-    print(
-        "| model | Keras | int8 | default, kB | int8, kB | its weights, kB | arena, kB | µs: default, int8 |"
-    )
+    print("| model | Keras | int8 | default, kB | int8, kB | its weights, kB | arena, kB | µs: default, int8 |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for title in MODELS:

@@ -80,7 +80,7 @@ def _measure(content: bytes, editor: Editor, samples: Sequence[Arrays]) -> Range
     extremes = zip(lows.min(axis=0, initial=0).tolist(), highs.max(axis=0, initial=0).tolist(), strict=True)
     ranges = dict(zip(tensors, extremes, strict=True))
     # The steps of an unrolled loop share a kernel. With one range they can share its bias, too.
-    shared = defaultdict(list)
+    shared: dict[int, list[int]] = defaultdict(list)
     for operator in operators:
         if (kernel := _kernel_of(editor, operator)) is not None:
             shared[kernel] += _variables(editor, operator)
@@ -96,14 +96,14 @@ def _integer_operators(editor: Editor, kernels: Collection[int | None], between:
     products = {at for at, operator in enumerate(operators) if _kernel_of(editor, operator) in kernels}
 
     def following(allowed: Callable[[int], bool]) -> list[int]:
-        places, integer = [], set()
+        places, integer = [], set[int]()
         for at, operator in enumerate(operators):
             if at in products or (allowed(at) and integer.issuperset(_variables(editor, operator))):
                 places.append(at)
                 integer.update(operator.outputs)
         return places
 
-    leading, wanted = set(), set()
+    leading, wanted = set[int](), set[int]()
     for at in reversed(following(lambda at: kinds[at] in _MOVES | _ARITHMETIC) if between else []):
         if at in products or wanted.intersection(operators[at].outputs):
             leading.add(at)

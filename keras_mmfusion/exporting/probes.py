@@ -65,7 +65,7 @@ def make_probes(model: FusionModel, form: Form) -> list[Probe]:
     batches = {"non-finite values": ragged, "longer samples": longer}
     if form.masks:
         # Only in an aligned model does a hole in one stream leave the streams in step.
-        _hide_steps(ragged, names, random, same_holes=form.streaming and not model.spec.aligned)
+        _hide_steps(ragged, names, random, same_holes=bool(form.streaming) and not model.spec.aligned)
         _pad_as_a_server(longer, names)
         batches = {"padding, non-finite values and missing streams": ragged, "longer samples": longer}
     if not form.steps:
@@ -121,6 +121,7 @@ def _length(model: FusionModel, form: Form, name: str, wanted: int) -> int:
 
 def _batch(model: FusionModel, form: Form, random: np.random.Generator, rows: int, steps: dict[str, int]) -> Arrays:
     batch = {}
+    values: np.ndarray
     for name, count in steps.items():
         if name in form.waveforms:
             values = random.normal(size=(rows, count, 1)) * 10 ** random.uniform(-2.5, -1, (rows, 1, 1))

@@ -1,14 +1,14 @@
 """Reads, edits and writes a TFLite file's graph."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
-Operator = schema.OperatorT
+Operator: TypeAlias = schema.OperatorT
 FLOAT = schema.TensorType.FLOAT32
 _TYPES = {name: getattr(schema.TensorType, name.upper()) for name in ("float32", "float16", "int32", "int8", "bool")}
 _DTYPES = {code: name for name, code in _TYPES.items()}

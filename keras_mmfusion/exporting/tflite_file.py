@@ -56,7 +56,8 @@ def quantize(interface: Interface, path: Path, samples: Probe | None) -> None:
     """Rewrites a float32 file: to compute in integers if there are `samples` to calibrate on."""
     if samples is None:
         # A rounded Fourier transform would spill loud frequencies into quiet ones.
-        exact = np.concatenate([factor.ravel() for factor in fourier_factors()] if interface.form.waveforms else [[]])
+        factors = fourier_factors() if interface.form.waveforms else [np.zeros(0)]
+        exact = np.concatenate([factor.ravel() for factor in factors])
         path.write_bytes(quantize_weights(path.read_bytes(), str(interface.form.quantize), exact))
         return
 

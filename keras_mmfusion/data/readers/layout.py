@@ -86,7 +86,7 @@ def find_files(root: Path, options: Options, notes: Findings) -> tuple[list[Entr
 def _check_no_stream_is_lost(unread: Sequence[Path], read: Sequence[Path]) -> None:
     """A folder with a file for each sample is a stream, whatever their format, unless it holds clips or notes."""
     samples, folders = {path_key(path.stem) for path in read}, {path.parent for path in read}
-    lost = defaultdict(list)
+    lost: dict[Path, list[Path]] = defaultdict(list)
     for path in unread:
         kind = str(mimetypes.guess_type(path.name)[0])
         if path.parent not in folders and not kind.startswith(("audio", "video", "image", "text/plain")):
