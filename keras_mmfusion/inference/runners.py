@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_mmfusion.zoo.encoders.stream_encoders import StreamEncoders
 from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.own_model import OwnModel
 from keras_mmfusion.zoo.registry import is_built_in
 
 Runner = Callable[[dict[str, np.ndarray]], np.ndarray]
@@ -48,6 +49,10 @@ def _checking(front: StreamEncoders, run: Runner) -> Runner:
     return checked
 
 
+def _has_only_our_code(model: FusionModel) -> bool:
+    return is_built_in(type(model)) and not model.front and not isinstance(model, OwnModel)
+
+
 def _jax(model: FusionModel) -> Runner:
     import jax
 
@@ -65,7 +70,7 @@ def _tensorflow(model: FusionModel) -> Runner:
     import tensorflow as tf
 
     # A user's code may need what XLA lacks, such as a lookup table, so it runs as Keras's `predict` would run it.
-    ours = is_built_in(type(model)) and not model.front
+    ours = _has_only_our_code(model)
     options = {"jit_compile": ours or model.jit_compile, "autograph": not ours}
     run = tf.function(lambda batch: model.call(batch, training=False), **options)
     return lambda batch: np.array(run(batch), "float32")
@@ -78,7 +83,8 @@ def _torch(model: FusionModel) -> Runner:
     np.empty(_LARGEST_KEPT_BLOCK, "uint8")
     calls: Counter[tuple[Any, ...]] = Counter()
     graphs: dict[tuple[Any, ...], Callable[..., Any]] = {}
-    most = 0 if model.front else _MAX_GRAPHS  # a user's encoder may branch on its input, which a record would freeze
+    # A user's code may branch on its input, which a record would freeze.
+    most = _MAX_GRAPHS if _has_only_our_code(model) else 0
 
     def run(batch: dict[str, np.ndarray]) -> np.ndarray:
         def eager(*tensors: Any) -> Any:

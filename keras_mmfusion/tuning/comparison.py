@@ -218,8 +218,9 @@ class Comparison:
         title = f"Mean, standard deviation and each {each}; {better} is better"
         canvas.save(ranking(self.rows, scores, title), Path(path))
 
-    def plot_curves(self, path: _Path) -> None:
+    def plot_curves(self, path: _Path, *, overwrite: bool = False) -> None:
         """Draws every model's validation score after each epoch: `metric` if training logs it, or else the loss."""
+        canvas.check_destination(Path(path), overwrite)
         histories = {
             label: [run.history for result in each.results for run in result.runs]
             for label, each in self._trained.items()
@@ -233,7 +234,7 @@ class Comparison:
         for path, text in zip(texts, (str(self), self.to_csv(), self.to_markdown(), self.to_latex()), strict=True):
             _written(text, path, overwrite=True)
         self.plot(plot)
-        self.plot_curves(curves)
+        self.plot_curves(curves, overwrite=True)
 
 
 def _spread(mean: float, spread: float | None, digits: int, sign: str) -> str:
