@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_mmfusion.layers.base import MapLayer, Shape, dense, glorot, serializable
 from keras_mmfusion.ops.loops import scan
+from keras_mmfusion.ops.lstm import fused_lstm, has_fused_lstm
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask
 from keras_mmfusion.ops.packed import Affine
 from keras_mmfusion.ops.timing import pad_together
@@ -113,6 +114,10 @@ class ParallelLSTMs(MapLayer):
 
     def summarize(self, streams: Sequence[Stream], per_step: bool = False) -> Tensor:
         """The hidden states of streams of any lengths, side by side: the last ones, or [batch, steps, all units]."""
+        if has_fused_lstm(streams[0].values, self.compute_dtype):
+            streams = pad_together(streams) if per_step else streams
+            parts = zip(streams, self.read_maps().values(), map(self.read, self.recurrent_kernels), strict=True)
+            return ops.concatenate([fused_lstm(*part, per_step) for part in parts], axis=-1)
         if not per_step:
             return self.run(pad_together(streams))[1]
         return after_each_step(self.run(pad_together(streams), record=("hidden",))[0][0])
