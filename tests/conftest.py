@@ -16,6 +16,7 @@ import keras_mmfusion  # noqa: F401  (chooses the backend)
 # isort: split
 import keras
 
+from keras_mmfusion.tasks import TASKS
 from keras_mmfusion.zoo import registry
 from tests.workflows.pooled import register_models
 
@@ -36,6 +37,10 @@ def wanted(item, options):
     """JAX and TensorFlow compile every model, so they run a selection. torch runs everything."""
     backend, name = keras.backend.backend(), getattr(item, "callspec", None) and item.callspec.params.get("name")
     thorough = options.thorough or options.every_model
+    if item.get_closest_marker("takes_turns") and name not in MAIN_MODELS and not options.every_model:
+        task = list(TASKS).index(item.callspec.params.get("task", "regression"))
+        if (len(name) + task) % 3:
+            return False
     in_contract = item.path.name == "test_contract.py"
     if in_contract and backend != "torch" and not options.every_model and name not in MAIN_MODELS:
         return item.originalname == "test_a_saved_file_gives_the_same_outputs"

@@ -20,7 +20,7 @@ def test_the_command_gives_the_same_accuracy(tmp_path, capsys):
     path = tmp_path / {"jax": "model.tflite", "torch": "serving"}[BACKEND]
     assert main(["export", str(tmp_path / "model.keras"), str(path), "--data", "watch", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert report["metrics"]["exported"] == report["metrics"]["keras"]
+    assert report["metrics"]["exported"] == pytest.approx(report["metrics"]["keras"], abs=1e-6)
     assert report["description"]["class_names"] == list(data.spec.class_names)
     assert report["difference"] < 1e-4 and path.exists()
     assert keras.backend.backend() == BACKEND

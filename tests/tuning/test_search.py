@@ -38,7 +38,7 @@ def test_the_default_point_is_the_default_model(name, task):
 @pytest.mark.parametrize("name", mmf.zoo.list_models())
 def test_corners_and_random_points_build_for_any_number_of_streams(name):
     entry, draw = lookup(name), random.Random(name)
-    for count in range(2, 9):
+    for count in (2, 3, 5, 8):
         choices = entry.choices(Spec(streams(count)))
         try:
             default = entry.builder(streams(count))

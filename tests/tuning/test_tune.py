@@ -188,7 +188,7 @@ def test_a_plain_tuner_trains_with_the_recipe(tmp_path):
     tuner = keras_tuner.RandomSearch(space, "val_accuracy", 2, seed=1, hyperparameters=hp, directory=tmp_path)
     tuner.search(verbose=0)
     name, options = space.settings(tuner.get_best_hyperparameters()[0])
-    expected = mmf.train(name, data, verbose=0, **options)
+    expected = mmf.train(name, data, verbose=0, calibrate=False, **options)
     assert options["width"] == 3
     close(mmf.predict(tuner.get_best_models()[0], data.test), mmf.predict(expected, data.test))
     score = tuner.oracle.get_best_trials()[0].score

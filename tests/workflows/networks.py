@@ -15,7 +15,7 @@ def functional(data, width=8, activation="softmax"):
     return keras.Model(inputs, layers.Dense(data.spec.num_outputs, activation)(pooled))
 
 
-class Subclassed(keras.Model):
+class SubclassedNetwork(keras.Model):
     """It gives logits, and needs streams of one length."""
 
     def __init__(self, outputs=3, **kwargs):

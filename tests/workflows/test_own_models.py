@@ -11,7 +11,7 @@ import keras_mmfusion as mmf
 from mmfusion_cli.main import main
 from tests.helpers import WIDTHS, apart, close, normal, python, toy_data
 from tests.workflows import networks
-from tests.workflows.networks import Subclassed, functional
+from tests.workflows.networks import SubclassedNetwork, functional
 from tests.workflows.pooled import PRELUDE
 from tests.workflows.test_train_options import Killer
 
@@ -70,17 +70,17 @@ def test_a_run_resumes_with_a_model_that_is_built_anew_and_refuses_another(tmp_p
 def test_a_subclassed_regression_is_scaled_and_gets_streams_of_one_length(tmp_path):
     data = toy_data("regression")
     options = {**QUICK, "epochs": 15, "directory": tmp_path}
-    model = mmf.train(Subclassed(2), data, **options)
+    model = mmf.train(SubclassedNetwork(2), data, **options)
     scores = mmf.evaluate(model, data.test)
     assert scores["mae"] < 0.6 * scores["baseline_mae"]
-    close(mmf.predict(mmf.train(Subclassed(2), data, **options), data.test), mmf.predict(model, data.test))
+    close(mmf.predict(mmf.train(SubclassedNetwork(2), data, **options), data.test), mmf.predict(model, data.test))
 
 
-@pytest.mark.parametrize("make", [functional, pytest.param(lambda data: Subclassed(), marks=once)])
+@pytest.mark.parametrize("make", [functional, pytest.param(lambda data: SubclassedNetwork(), marks=once)])
 def test_a_model_that_its_own_fit_trained_gives_its_own_outputs(make, tmp_path):
     data = mmf.data.from_arrays({name: 3 + normal(30, 5, width) for name, width in WIDTHS.items()}, [0, 1, 2] * 10)
     network, (inputs, labels) = make(data), data.test.batches(99)[0]
-    logits = isinstance(network, Subclassed)
+    logits = isinstance(network, SubclassedNetwork)
     inputs = inputs if logits else {name: inputs[name] for name in WIDTHS}
     network.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=logits))
     network.fit(inputs, labels, verbose=0)
@@ -89,9 +89,9 @@ def test_a_model_that_its_own_fit_trained_gives_its_own_outputs(make, tmp_path):
     close(mmf.predict(network, data.test), own)
     assert mmf.evaluate(network, data.test)["accuracy"] == np.mean(keras.ops.convert_to_numpy(own).argmax(1) == labels)
     network.save(tmp_path / "mine.keras")
-    assert len(keras.saving.load_model(tmp_path / "mine.keras", {"Subclassed": Subclassed}).weights) == len(
-        network.weights
-    )
+    assert len(
+        keras.saving.load_model(tmp_path / "mine.keras", {"SubclassedNetwork": SubclassedNetwork}).weights
+    ) == len(network.weights)
 
 
 @once
@@ -144,11 +144,11 @@ def test_a_model_that_sees_padding_is_warned_of_and_a_lambda_is_not_saved(tmp_pa
 
 @once
 def test_a_model_that_does_not_fit_the_data_is_refused():
-    data, shared = toy_data(), Subclassed()
+    data, shared = toy_data(), SubclassedNetwork()
     unnamed = keras.Input((None, 5))
     for source, message in [
         (keras.Model(unnamed, layers.GlobalAveragePooling1D()(unnamed)), "Name each input after its stream"),
-        (Subclassed(4), r"must be \[batch, 3\], but it is \[batch, 4\]"),
+        (SubclassedNetwork(4), r"must be \[batch, 3\], but it is \[batch, 4\]"),
         (lambda: "mfn", "must return a Keras model"),
         (3, "a Keras model or a function"),
     ]:
@@ -164,7 +164,7 @@ def test_the_command_imports_a_module_only_when_a_flag_names_it(tmp_path, capsys
     toy_data("regression").save(data := tmp_path / "data")
     run = tmp_path / "run"
     options = ["--set", "outputs=2", "--loss", "pinball", "--epochs", "2", "--csv-log", "--directory", str(run)]
-    assert main(["train", "Subclassed", str(data), "--import", networks.__name__, "--json", *options]) == 0
+    assert main(["train", "SubclassedNetwork", str(data), "--import", networks.__name__, "--json", *options]) == 0
     trained = json.loads(capsys.readouterr().out)
     assert len((run / "log.csv").read_text().splitlines()) == 3
     script = f"""{PRELUDE}
@@ -173,5 +173,5 @@ assert main(sys.argv[1:]) == 1 and {networks.__name__!r} not in sys.modules
 main([*sys.argv[1:], "--import", {networks.__file__!r}])
 """
     result = python("-c", script, "evaluate", run, data, "--json")
-    assert "holds 'Subclassed'" in result.stderr
+    assert "holds 'SubclassedNetwork'" in result.stderr
     assert json.loads(result.stdout)["mae"] == pytest.approx(trained["test"]["mae"], rel=1e-4)

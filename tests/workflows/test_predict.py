@@ -51,6 +51,7 @@ def test_bad_input_names_the_cause(run, message):
 
 
 @pytest.mark.parametrize("name", mmf.zoo.list_models())
+@pytest.mark.takes_turns
 def test_a_much_repeated_shape_still_reads_new_inputs_and_weights(name, monkeypatch):
     model = small(name)
     for _ in range(RECORD_AFTER + 1):

@@ -176,6 +176,7 @@ def test_scaling_lives_in_the_model(name):
         pytest.param("multilabel", marks=pytest.mark.one_backend),
     ],
 )
+@pytest.mark.takes_turns
 def test_plain_fit_learns_each_task(name, task):
     data = toy_data(task, count=208)
     model = small(name, data, learning_rate=0.01 if name in ("mult", "gramformer") else 0.02)

@@ -23,7 +23,7 @@ from tests.zoo.test_contract import SAMPLES, batch, weight_gradients, without
     ],
 )
 def test_an_ablation_ignores_padding_trains_every_weight_and_saves(name, options, tmp_path):
-    model = randomize(small(name, stream_dropout=0.0, **options))
+    model = randomize(small(name, stream_dropout=0.0, task="classification", num_outputs=3, **options))
     samples = without(SAMPLES, "face", [1])
     inputs = {**batch(samples), **batch({"voice": samples["voice"]}, steps=40)}
     model.save(tmp_path / "model.keras")
