@@ -33,14 +33,20 @@ def pytest_addoption(parser):
     parser.addoption("--every-model", action="store_true", help="run the whole contract on JAX and TensorFlow too")
 
 
+def has_turn(name, task, backend):
+    """On torch the baselines share the tasks out. Elsewhere the main models do, in another way on each backend."""
+    turn = list(TASKS).index(task)
+    if backend == "torch":
+        return name in MAIN_MODELS or (len(name) + turn) % 3 == 0
+    return name == MAIN_MODELS[(turn + (backend == "jax")) % 3]
+
+
 def wanted(item, options):
     """JAX and TensorFlow compile every model, so they run a selection. torch runs everything."""
     backend, name = keras.backend.backend(), getattr(item, "callspec", None) and item.callspec.params.get("name")
     thorough = options.thorough or options.every_model
-    if item.get_closest_marker("takes_turns") and name not in MAIN_MODELS and not options.every_model:
-        task = list(TASKS).index(item.callspec.params.get("task", "regression"))
-        if (len(name) + task) % 3:
-            return False
+    if item.get_closest_marker("takes_turns") and not options.every_model:
+        return has_turn(name, item.callspec.params.get("task", "regression"), backend)
     in_contract = item.path.name == "test_contract.py"
     if in_contract and backend != "torch" and not options.every_model and name not in MAIN_MODELS:
         return item.originalname == "test_a_saved_file_gives_the_same_outputs"

@@ -38,6 +38,7 @@ def test_an_installed_backend_is_used_only_where_the_configured_one_is_absent(ch
         choose(["torch"], requested="jax")
 
 
+NEXT = {"torch": "jax", "jax": "tensorflow", "tensorflow": "torch"}
 LOAD = """
 import sys, pathlib, numpy as np, keras_mmfusion, keras
 folder = pathlib.Path(sys.argv[1])
@@ -47,7 +48,8 @@ assert keras.backend.backend() == "torch" or "torch" not in sys.modules, "loadin
 """
 
 
-@pytest.mark.parametrize("other", [name for name in INSTALLED_BACKENDS if name != BACKEND])
+# Each backend's files go to the next, so that every backend both saves and loads.
+@pytest.mark.parametrize("other", [name for name in INSTALLED_BACKENDS if name == NEXT[BACKEND]])
 def test_a_saved_model_gives_the_same_outputs_on_another_backend(other, tmp_path):
     np.savez(tmp_path / "x.npz", **batch())
     # Every other model crosses over in test_saved_formats.py.

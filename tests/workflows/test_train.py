@@ -24,6 +24,7 @@ mmf.train("gramformer", toy_data(), directory=sys.argv[1], **{SETTINGS})
 """
 
 
+@pytest.mark.one_backend
 def test_a_killed_run_resumes_to_the_same_model(tmp_path, capsys):
     killed = python("-c", KILLED_IN_EPOCH_3, tmp_path)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
@@ -110,6 +111,7 @@ def test_a_rare_class_is_found_more_often_than_its_odds_would_have_it(task):
     assert recall() > max(0.25, recall(rare_classes=0) + 0.05)
 
 
+@pytest.mark.one_backend
 def test_training_stops_early_with_the_best_weights_and_strides_long_streams():
     # The validation labels contradict the training labels, so that learning makes them worse.
     signs = np.tile([1.0, -1.0], 16)
@@ -142,6 +144,7 @@ def test_augmentation_is_eased_only_while_it_keeps_the_model_from_fitting():
 
 
 @pytest.mark.parametrize("task", ["classification", "multilabel"])
+@pytest.mark.thorough("jax")
 def test_the_recorded_macro_f1_is_evaluates_and_is_not_left_on_the_model(task):
     data = toy_data(task)
     model = mmf.train("concatenation", data, epochs=1, stem_width=4, verbose=0)

@@ -6,7 +6,8 @@ import pytest
 from keras import ops
 
 import keras_mmfusion as mmf
-from tests.helpers import WIDTHS, apart, close, gradients, normal, randomize, scatter, toy_data
+from tests.conftest import MAIN_MODELS
+from tests.helpers import BACKEND, WIDTHS, apart, close, gradients, normal, randomize, scatter, toy_data
 from tests.helpers import small as tiny
 
 pytestmark = pytest.mark.parametrize("name", [*mmf.zoo.list_models(), "mfn+ctc"])
@@ -168,14 +169,7 @@ def test_scaling_lives_in_the_model(name):
     close(np.stack(results[1:]), np.stack(results[:1] * 2), 1e-4)
 
 
-@pytest.mark.parametrize(
-    "task",
-    [
-        "classification",
-        pytest.param("regression", marks=mostly_shared),
-        pytest.param("multilabel", marks=pytest.mark.one_backend),
-    ],
-)
+@pytest.mark.parametrize("task", ["classification", "regression", "multilabel"])
 @pytest.mark.takes_turns
 def test_plain_fit_learns_each_task(name, task):
     data = toy_data(task, count=208)
@@ -192,7 +186,10 @@ def test_a_saved_file_gives_the_same_outputs(name, tmp_path):
     model = randomize(small(name))
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras", safe_mode=True, compile=False)
-    close(loaded.predict_on_batch(batch(seed=1)), model.predict_on_batch(batch()))
+    if BACKEND == "tensorflow" and name not in MAIN_MODELS:  # test_saved_formats.py compiles these
+        close(loaded(batch(seed=1)), model(batch()))
+    else:
+        close(loaded.predict_on_batch(batch(seed=1)), model.predict_on_batch(batch()))
 
 
 @mostly_shared

@@ -22,6 +22,7 @@ from tests.zoo.test_contract import SAMPLES, batch, weight_gradients, without
         ("gramformer", {"method": "det", "pooling": "mean", "conv_padding": "valid", "kernel_size": 2}),
     ],
 )
+@pytest.mark.one_backend
 def test_an_ablation_ignores_padding_trains_every_weight_and_saves(name, options, tmp_path):
     model = randomize(small(name, stream_dropout=0.0, task="classification", num_outputs=3, **options))
     samples = without(SAMPLES, "face", [1])
@@ -35,6 +36,7 @@ def test_an_ablation_ignores_padding_trains_every_weight_and_saves(name, options
 @pytest.mark.parametrize(
     ("name", "options"), [("mult", {"causal": True}), ("gramformer", {"beta": 0.0}), ("gramformer", {"query": "face"})]
 )
+@pytest.mark.one_backend
 def test_an_option_without_weights_of_its_own_changes_the_result(name, options):
     plain, changed = randomize(small(name)), small(name, **options)
     changed.set_weights(plain.get_weights())
@@ -132,6 +134,7 @@ def test_the_memory_check_counts_weights_against_a_containers_limit(monkeypatch,
         model.check_memory(1, dict.fromkeys(WIDTHS, 1))
 
 
+@pytest.mark.thorough("jax")
 def test_accumulated_gradients_equal_one_large_batch():
     quiet = {"dropout": 0.0, "stream_dropout": 0.0, "augment": False}
     whole, halves = small("mfn", **quiet), small("mfn", gradient_accumulation_steps=2, **quiet)

@@ -34,7 +34,7 @@ def test_outputs_stay_at_their_steps_and_padding_changes_neither_them_nor_the_lo
     close(model.test_on_batch(spread(inputs, places, 9), padded_targets), np.abs(expected[:, places] - targets).mean())
 
 
-@pytest.mark.mostly_shared
+@pytest.mark.takes_turns
 @every_model
 def test_plain_fit_learns_a_target_that_moves(name):
     inputs = {key: normal(128, 6, width) for key, width in WIDTHS.items()}

@@ -31,6 +31,7 @@ def measured(folder, name):
 
 @pytest.mark.parametrize("name", MAIN)
 @pytest.mark.parametrize("folder", FOLDERS)
+@pytest.mark.thorough("jax")
 def test_a_preset_gives_its_stored_output(folder, name):
     model = getattr(mmf.zoo, name)(weights=folder if folder in mmf.zoo.list_presets() else ZOO / folder)
     assert not model.transfer.fresh
