@@ -47,6 +47,8 @@ def wanted(item, options):
     thorough = options.thorough or options.every_model
     if item.get_closest_marker("takes_turns") and not options.every_model:
         return has_turn(name, item.callspec.params.get("task", "regression"), backend)
+    if (mark := item.get_closest_marker("not_on")) and backend in mark.args and not options.every_model:
+        return False
     in_contract = item.path.name == "test_contract.py"
     if in_contract and backend != "torch" and not options.every_model and name not in MAIN_MODELS:
         return item.originalname == "test_a_saved_file_gives_the_same_outputs"

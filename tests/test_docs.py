@@ -23,7 +23,7 @@ def blocks(page):
 def example_page(page):
     """JAX compiles every model of a page, so it runs only those that a new user starts with."""
     name = page.relative_to(ROOT).as_posix().removeprefix("docs/")
-    first = name in ("README.md", "training.md", "models.md", "presets.md", "minirocket.md", "data.md")
+    first = name in ("README.md", "models.md", "minirocket.md", "data.md")
     return pytest.param(page, id=name, marks=pytest.mark.thorough("jax") if first else pytest.mark.one_backend)
 
 

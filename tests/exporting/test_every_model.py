@@ -11,9 +11,11 @@ pytestmark = on_tensorflow
 
 
 @pytest.mark.parametrize("name", mmf.zoo.list_models())
-def test_every_format_agrees_with_keras(name, tmp_path):
+def test_every_format_agrees_with_keras(name, tmp_path, request):
     model = tiny(name)
-    for file in FILES if name in MAIN_MODELS else FILES[1:]:  # a TFLite file is made from a SavedModel
+    # A TFLite file is made from a SavedModel. In CI the baselines take turns at it and ONNX.
+    files = FILES[1:] if request.config.option.every_model else [FILES[1 + len(name) % 2]]
+    for file in FILES if name in MAIN_MODELS else files:
         agrees(mmf.export(model, tmp_path / file), model)
 
 

@@ -83,6 +83,7 @@ def test_dropout_is_fresh_in_training_and_off_otherwise(name):
 
 
 @every_layer
+@pytest.mark.not_on("tensorflow")
 def test_fit_with_dropout_and_mixed_precision(name):
     inputs = inputs_for(name)
     entries = [keras.Input((None, 8)) for _ in inputs]

@@ -6,6 +6,7 @@ from keras_mmfusion.inference.runners import RECORD_AFTER
 from tests.helpers import WIDTHS, apart, close, normal, randomize, small, toy_data
 
 
+@pytest.mark.not_on("tensorflow")
 def test_results_come_in_input_order_from_the_current_weights():
     lengths = [30, 2, 3, 2, 31, 1, 2, 3, 2, 29, 3]
     samples = {name: [normal(n, width, seed=row) for row, n in enumerate(lengths)] for name, width in WIDTHS.items()}

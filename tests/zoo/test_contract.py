@@ -216,7 +216,13 @@ def test_a_saved_model_loads_whole_and_the_same_seed_gives_the_same_run(name, tm
 
 
 @mostly_shared
-@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+@pytest.mark.parametrize(
+    "policy",
+    [
+        pytest.param("mixed_bfloat16", marks=pytest.mark.not_on("tensorflow")),
+        pytest.param("mixed_float16", marks=pytest.mark.not_on("jax")),
+    ],
+)
 def test_mixed_precision(name, policy):
     data = toy_data()
     full, mixed = small(name, data), small(name, data, dtype=policy)

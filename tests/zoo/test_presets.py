@@ -126,6 +126,7 @@ def same(model, other, key, other_key=None):
     close(named_variables(model)[key], named_variables(other)[other_key or key], 2e-3)
 
 
+@pytest.mark.one_backend
 def test_streams_in_another_order_give_the_same_model(stored):
     model, again = stored
     inputs = {name: normal(2, 4, width) for name, width in WIDTHS.items()}
