@@ -85,7 +85,7 @@ def _convert(model: FusionModel, job: Job) -> Outcome:
     # A step of every stream at a time is what aligned means.
     traced = copy_of(model, spec=replace(model.spec, aligned=True).to_config()) if form.streaming else model
     state_size = stepper_for(traced, form.streaming).state_size if form.streaming else None
-    interface = interface_of(model, state_size, form, job.format is SERVING and not (form.streaming or form.steps))
+    interface = interface_of(model, state_size, form, job.format == SERVING and not (form.streaming or form.steps))
     interface = replace(interface, state_window=window_of(model) if form.streaming is True else None)
     implementation, failure = job.format.implementation(), f"{type(model).__name__} could not be"
     with _naming_errors(f"{failure} converted to {job.format.name}"):
@@ -99,7 +99,7 @@ def _convert(model: FusionModel, job: Job) -> Outcome:
         with _naming_errors(f"{failure} quantised"):
             implementation.quantize(interface, job.artifact, job.samples)
         run, difference = _verify(job, interface, probes, form.quantize)
-    is_small = job.format is TFLITE and form.steps
+    is_small = job.format == TFLITE and form.steps
     micro = check_in_micro(job.artifact, interface, probes, TOLERANCES[form.quantize]) if is_small else Micro()
     set_runner(model, run)
     return Outcome(interface.description, difference, float32_bytes, micro, job.score(model) if job.score else None)

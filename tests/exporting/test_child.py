@@ -1,6 +1,7 @@
 """Export from the backends whose conversion runs in a child process."""
 
 import json
+from importlib.util import find_spec
 
 import keras
 import pytest
@@ -18,12 +19,17 @@ def test_the_command_gives_the_same_accuracy(tmp_path, capsys):
     model = randomize(small("mfn", data, strides=10, spread=True))
     model.save(tmp_path / "model.keras")
     path = tmp_path / {"jax": "model.tflite", "torch": "serving"}[BACKEND]
-    assert main(["export", str(tmp_path / "model.keras"), str(path), "--data", "watch", "--json"]) == 0
+    options = ["--data", "watch", "--json", *(["--static"] if BACKEND == "jax" else [])]
+    assert main(["export", str(tmp_path / "model.keras"), str(path), *options]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["metrics"]["exported"] == pytest.approx(report["metrics"]["keras"], abs=1e-6)
     assert report["description"]["class_names"] == list(data.spec.class_names)
     assert report["difference"] < 1e-4 and path.exists()
     assert keras.backend.backend() == BACKEND
+    if BACKEND == "jax":
+        assert bool(report["arena_bytes"]) == bool(find_spec("tflite_micro")), report["micro_fault"]
+    else:
+        assert list(report["description"]["length_inputs"]) == list(data.spec.streams)
 
 
 @pytest.mark.one_backend
