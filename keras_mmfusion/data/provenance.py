@@ -48,7 +48,9 @@ def seen(provenance: Record | None, training_record: Record | None, split: Split
     others = split.fitted_on[: 1 if split.name == "valid" else 2]
     if found.any() and others and not any(np.isin(split.ids, part.ids).any() for part in others):
         own = np.concatenate([_kept_marks(part, provenance["salt"]) for part in others])
-        if np.isin(known, own).all() or np.isin(own, known).all():  # the second, after `weights=`
+        if np.isin(known, own).all():
+            return none
+        if np.isin(own, known).all():  # after `weights=`, the model has seen other data too
             return _among(np.setdiff1d(known, own), split, provenance["salt"])
     return found
 
