@@ -53,7 +53,7 @@ def _inert(cell: Any) -> Any:
         return f"{cell:.7g}" if cell == cell else ""
     if not isinstance(cell, str):
         return cell
-    # Before Python 3.13, the writer does not quote a carriage return, which would then start a row.
+    # A carriage return would start a row in some readers.
     return ("'" if _FORMULA.match(cell) else "") + re.sub("\r\n?", "\n", cell)
 
 

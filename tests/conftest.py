@@ -91,11 +91,6 @@ def compile_quickly_on_jax(tmp_path_factory):
 
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    if jax.__version_info__ < (0, 11):
-        # XLA reads its flags once. A child on TensorFlow must not inherit this one, which it would refuse.
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
-            jax.jit(abs)(1.0)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,14 +1,14 @@
 """Reads, edits and writes a TFLite file's graph."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
-Operator: TypeAlias = schema.OperatorT
+type Operator = schema.OperatorT
 FLOAT = schema.TensorType.FLOAT32
 _TYPES = {name: getattr(schema.TensorType, name.upper()) for name in ("float32", "float16", "int32", "int8", "bool")}
 _DTYPES = {code: name for name, code in _TYPES.items()}
@@ -72,7 +72,7 @@ class Editor:
     def operator(
         self, kind: str, inputs: Sequence[int], output: int, options: Any = None, version: int = 1
     ) -> Operator:
-        operator = Operator(opcodeIndex=self.code(kind, version), inputs=list(inputs), outputs=[output])
+        operator = schema.OperatorT(opcodeIndex=self.code(kind, version), inputs=list(inputs), outputs=[output])
         if options:
             operator.builtinOptions = options
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))

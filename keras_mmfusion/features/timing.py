@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 # Some containers round their timestamps to milliseconds.
 _SLACK = 0.002
-_Item = TypeVar("_Item")
 
 
 def check_rate(rate: Any, most: int) -> None:
@@ -17,7 +16,7 @@ def check_rate(rate: Any, most: int) -> None:
         raise ValueError(f"`rate` must be above 0 and at most {most} steps a second, but is {rate!r}.")
 
 
-def on_screen(shown: Iterable[tuple[float, _Item]], rate: float) -> Iterator[tuple[_Item, int]]:
+def on_screen[Item](shown: Iterable[tuple[float, Item]], rate: float) -> Iterator[tuple[Item, int]]:
     """From items with the time at which each ends, to those that a clock's ticks meet, with how many ticks do."""
     done = 0
     for end, item in shown:

@@ -4,7 +4,7 @@ import inspect
 import math
 import random
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,10 +16,9 @@ from keras_mmfusion.ops.packed import Affine
 
 Shape = tuple[Any, ...]
 Maps = dict[str, Affine]
-_Class = TypeVar("_Class", bound=type)
 
 
-def serializable(cls: _Class) -> _Class:
+def serializable[Class: type](cls: Class) -> Class:
     return keras.saving.register_keras_serializable(package="keras_mmfusion")(cls)
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.dataset import Dataset
@@ -24,11 +24,10 @@ from keras_mmfusion.zoo.registry import usual_recipe
 Data = Dataset | Mapping[str, int] | None
 DEFAULT_STREAMS = {"text": 300, "audio": 74, "vision": 35}
 _CLIP_NORM = 0.8
-_Model = TypeVar("_Model", bound=FusionModel)
 
 
-def build(
-    cls: type[_Model],
+def build[Model: FusionModel](
+    cls: type[Model],
     data: Data,
     *,
     weights: Weights | Preset | None = None,
@@ -41,7 +40,7 @@ def build(
     gradient_accumulation_steps: int | None = None,
     weight_decay: float | None = None,
     **options: Any,
-) -> _Model:
+) -> Model:
     """Builds a model, fits its scaling if there is a training split, and compiles it if it has a top.
 
     Args:
@@ -88,12 +87,14 @@ def build(
     return model
 
 
-def _construct(cls: type[_Model], data: Data, spec: Spec, options: Mapping[str, Any]) -> _Model:
+def _construct[Model: FusionModel](cls: type[Model], data: Data, spec: Spec, options: Mapping[str, Any]) -> Model:
     cls.check_size(spec, options)
     return cls(spec if isinstance(data, Dataset) else with_input_widths(spec, options.get("encoders")), **options)
 
 
-def _from_preset(cls: type[_Model], data: Data, spec: Spec, preset: Preset, options: Mapping[str, Any]) -> _Model:
+def _from_preset[Model: FusionModel](
+    cls: type[Model], data: Data, spec: Spec, preset: Preset, options: Mapping[str, Any]
+) -> Model:
     dataset, old = data if isinstance(data, Dataset) else None, preset.spec
     # Trees and fixed kernels are fitted to the scaling, so they stand or fall with it.
     rigid = preset.trained and issubclass(cls, Blend | ClosedFormModel)

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -25,7 +25,7 @@ from keras_mmfusion.zoo.saved_models import load_saved, model_file
 
 FORMAT = "keras_mmfusion.preset"
 AUTO = "auto"
-Weights: TypeAlias = str | os.PathLike[str] | keras.Model
+type Weights = str | os.PathLike[str] | keras.Model
 # A wheel holds the folders of zoo/ that are listed in pyproject.toml. A clone reads them where they are.
 _PLACES = (Path(__file__).parent / "bundled", Path(__file__).parents[2] / "zoo")
 _BUNDLED = ("dsads", "mex", "mosi", "watch")

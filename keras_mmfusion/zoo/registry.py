@@ -4,13 +4,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from keras_mmfusion import checks
 from keras_mmfusion.layers.inner.stem import raw_streams
 from keras_mmfusion.spec import Spec
 
-_Builder = TypeVar("_Builder", bound=Callable[..., Any])
 # The values that a search tries for each builder option, the default first. Every combination must build.
 Choices = Mapping[str, Sequence[Any]]
 
@@ -58,12 +57,12 @@ def _declared_class(builder: Callable[..., Any]) -> type | None:
 _ENTRIES: dict[str, Entry] = {}
 
 
-def register(
+def register[Builder: Callable[..., Any]](
     recipe: Recipe, choices: Choices | Callable[[Spec], Choices] | None = None
-) -> Callable[[_Builder], _Builder]:
+) -> Callable[[Builder], Builder]:
     """Registers a builder under its function's name."""
 
-    def decorate(builder: _Builder) -> _Builder:
+    def decorate(builder: Builder) -> Builder:
         _ENTRIES[builder.__name__] = Entry(
             builder, recipe, choices if callable(choices) else lambda spec: choices or {}
         )

@@ -1,6 +1,6 @@
 """The base of the models that are one stack of self-attention."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
 from keras_mmfusion.layers.inner.projection import Projection
@@ -11,13 +11,12 @@ from keras_mmfusion.zoo.registry import Choices
 from keras_mmfusion.zoo.transformer_model import TransformerModel
 
 CHOICES: Choices = {"width": (32, 16, 64), "depth": (2, 1, 3), "num_heads": (4, 2), "dropout": (0.1, 0.0, 0.2, 0.3)}
-_Stack = TypeVar("_Stack", bound=CrossmodalTransformer)
 
 
 class SelfAttentionModel(TransformerModel):
     """A subclass builds its stack with `build_stack`."""
 
-    def build_stack(self, cls: type[_Stack], groups: int, **options: Any) -> _Stack:
+    def build_stack[Stack: CrossmodalTransformer](self, cls: type[Stack], groups: int, **options: Any) -> Stack:
         """Adds the convolutions of the streams that are read, and returns a stack with that many groups."""
         self.projection = Projection(self.of_read_streams(self.stem.widths), self.width, **self.part("projection"))
         stack = cls(**options, **self.stack_options("encoder"))

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakSet
 
 import keras
@@ -20,7 +20,7 @@ from keras_mmfusion.zoo.own_model import OwnModel
 from keras_mmfusion.zoo.presets import AUTO, Weights, preset_name, preset_of
 from keras_mmfusion.zoo.registry import Entry, Recipe, list_models, lookup, usual_recipe
 
-Source: TypeAlias = str | keras.Model | Callable[..., keras.Model]
+type Source = str | keras.Model | Callable[..., keras.Model]
 # The models that functions have returned. One that came twice would carry its training over, as from fold to fold.
 _BUILT: WeakSet[keras.Model] = WeakSet()
 

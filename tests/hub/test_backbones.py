@@ -1,4 +1,4 @@
-"""KerasHub's backbones as encoders. scripts/test-hub runs these, in an environment with the `hub` extra."""
+"""KerasHub's backbones as encoders."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,7 @@ from tests.helpers import BACKEND, INSTALLED_BACKENDS, close, python, randomize,
 from tests.zoo.test_encoders import STREAMS, WORDS, batch, changes, sentences, values
 
 if not find_spec("keras_hub"):
-    pytest.skip("needs the hub extra: run scripts/test-hub", allow_module_level=True)
+    pytest.skip("needs the hub extra", allow_module_level=True)
 
 import keras_hub
 

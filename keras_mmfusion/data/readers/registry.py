@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from keras_mmfusion import checks
 from keras_mmfusion.data.options import Options
 from keras_mmfusion.data.tables.table import Table
 
-Reader = TypeVar("Reader", bound=Callable[..., Any])
 _FORMATS: dict[str, "Format"] = {}
 _NO_OPTIONS = Options()
 
@@ -40,7 +39,7 @@ class Format:
     files_are_streams: bool = False
 
 
-def register(
+def register[Reader: Callable[..., Any]](
     name: str, title: str, gives: str, matches: Callable[[Path], bool], **more: Any
 ) -> Callable[[Reader], Reader]:
     def add(read: Reader) -> Reader:

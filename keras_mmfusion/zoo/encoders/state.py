@@ -50,8 +50,8 @@ def from_config(config: Mapping[str, Any]) -> keras.Layer:
     if str(config["model"].get("module")).startswith("keras_hub"):
         try:
             import_module("keras_hub")
-        except ImportError as error:  # also where it is installed, beside a Keras that is too new for it
-            raise extras.missing("This model's encoder", "hub", "keras_hub", "the Keras that it suits") from error
+        except ImportError as error:
+            raise extras.missing("This model's encoder", "hub", "keras_hub") from error
     model = keras.saving.deserialize_keras_object(config["model"])
     if isinstance(model, keras.Sequential) and not model.built:  # Keras leaves some unbuilt, which hides their `Input`
         first = config["model"]["config"]["layers"][0]
