@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from importlib import import_module
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,8 @@ _FILES = ("config.json", "model.safetensors", "preprocessor_config.json", "token
 # A checkpoint may lack these weights, which no feature depends on.
 _UNUSED = ("pooler.", "masked_spec_embed")
 _WORKING_BYTES = 2**30
+# In seconds. The Hub's client fails on a longer timeout, which some set to mean none, since it overflows `select`.
+_LONGEST_WAIT = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Pretrained(Extractor):
 @cache
 def _download(model: str, revision: str | None, name: str) -> Path:
     hub = require("huggingface_hub")
+    constants = import_module("huggingface_hub.constants")
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     try:
         return Path(hub.hf_hub_download(model, name, revision=revision))
     except (OSError, ValueError, hub.errors.EntryNotFoundError) as error:
