@@ -40,7 +40,7 @@ def recipe_for(source: Source, data: Dataset, options: Mapping[str, Any], person
     counts: dict[str, Any] = {key: checks.positive(key, stated[key]) for key in stated if key != "learning_rate"}
     recipe = recipe_with_encoders(entry_for(source).recipe, options)
     recipe = replace(recipe, **(stated | counts))
-    batches, rate = max(len(data.train) / recipe.batch_size, 1), recipe.rate_for(data.spec, options.get("encoders"))
+    batches, rate = max(len(data.train) / recipe.batch_size, 1), recipe.rate_for(options.get("encoders"))
     epochs, passes = recipe.epochs, recipe.passes or 1
     if not epochs:
         most = _PERSONAL_PASSES if personal else _MOST_PASSES

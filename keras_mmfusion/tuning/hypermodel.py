@@ -89,7 +89,7 @@ def _entries(name: str, model: FusionModel, recipe: Recipe, stated: Mapping[str,
     if not model.stream_dropout:  # a model that turns it off has no use for it
         del shared["stream_dropout"]
     entries = {key: OneOf(key, values) for key, values in {**own, **shared, **own}.items()}
-    return {**entries, "learning_rate": Around(recipe.rate_for(model.spec), 4), **stated}
+    return {**entries, "learning_rate": Around(recipe.rate_for(), 4), **stated}
 
 
 class SearchSpace(keras_tuner.HyperModel):

@@ -75,7 +75,7 @@ def build[Model: FusionModel](
     if model.include_top:
         share = personalising.SMALL_STEPS if model.transfer and model.transfer.personal else 1
         optimizer = adam(
-            float(learning_rate or share * usual_recipe(cls).rate_for(spec, model.front)),
+            float(learning_rate or share * usual_recipe(cls).rate_for(model.front)),
             bool(model.front),
             encoder_learning_rate,
             global_clipnorm=_CLIP_NORM,

@@ -58,7 +58,7 @@ class FusionModel(GuardedModel):
         rare_classes: How far rare classes and labels are favoured, from 0, which suits accuracy, to 1, which
             suits the mean recall. The default is 0.6, but 0 in the plain form.
         stream_dropout: The rate at which training hides a whole stream of a sample from the fusion. The default
-            is 0.15, or 0.3 where a stream is a pretrained encoder's features, which would otherwise do all the work.
+            is 0.15, or 0.3 with `encoders`, which would otherwise do all the work.
         offset_noise: Training shifts each feature of a sample by a random constant, of this many standard
             deviations. It helps only where a sample's level says nothing about its label.
         conv_padding: "same"; or, in the plain form, "valid" to keep only whole windows.
@@ -158,7 +158,7 @@ class FusionModel(GuardedModel):
         usual_favour = 0.0 if plain or has_units else 0.6
         self.rare_classes = checks.non_negative("rare_classes", usual_favour if rare_classes is None else rare_classes)
         if stream_dropout is None:
-            stream_dropout = 0.15 if all(map(self._is_raw, spec.streams)) else 0.3
+            stream_dropout = 0.3 if self.front else 0.15
         self.stream_dropout = checks.rate("stream_dropout", stream_dropout)
         self.offset_noise = checks.non_negative("offset_noise", offset_noise)
         self.include_top = checks.flag("include_top", include_top)

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 from keras_mmfusion import checks
-from keras_mmfusion.layers.inner.stem import raw_streams
 from keras_mmfusion.spec import Spec
 
 # The values that a search tries for each builder option, the default first. Every combination must build.
@@ -20,7 +19,7 @@ class Recipe:
 
     Attributes:
         epochs: The default gives about `updates` updates: see docs/training.md.
-        learning_rate: The default is 0.004, or 0.002 where a stream is a pretrained encoder's features.
+        learning_rate: The default is 0.004, or 0.002 with `encoders`.
         passes: How often an epoch goes over the training split. The default is 1 if `epochs` is given, and
             otherwise more for a small split, which would spend its time validating.
     """
@@ -32,10 +31,10 @@ class Recipe:
     updates: int = 500
     passes: int | None = None
 
-    def rate_for(self, spec: Spec, encoders: Any = None) -> float:
+    def rate_for(self, encoders: Any = None) -> float:
         if self.learning_rate is not None:
             return self.learning_rate
-        return 2e-3 if encoders or len(raw_streams(spec)) < len(spec.streams) else 4e-3
+        return 2e-3 if encoders else 4e-3
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ if not find_spec("keras_hub"):
 
 import keras_hub
 
-pytestmark = pytest.mark.filterwarnings("error:Gradients do not exist")
+pytestmark = [pytest.mark.one_backend, pytest.mark.filterwarnings("error:Gradients do not exist")]
 LOAD_AND_TRAIN = """
 import sys, numpy as np, keras_mmfusion, keras
 model, inputs = keras.saving.load_model(sys.argv[1], safe_mode=True), dict(np.load(sys.argv[2]))

@@ -31,7 +31,7 @@ def test_the_default_point_is_the_default_model(name, task):
     if name == "minirocket":  # which has no updates to tune
         assert [each.name for each in hp.space] == ["features"]
         return
-    assert (hp["learning_rate"], hp["batch_size"]) == (entry.recipe.rate_for(data.spec), entry.recipe.batch_size)
+    assert (hp["learning_rate"], hp["batch_size"]) == (entry.recipe.rate_for(), entry.recipe.batch_size)
     assert len(hp.space) > 4
 
 
