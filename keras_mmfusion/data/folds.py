@@ -63,6 +63,19 @@ def make_folds(samples: Split, folds: Any, seed: int) -> Folds:
     return Folds(samples, held_out_in, held_out_in if units is None else units, unit, datasets)
 
 
+def fold_rows(samples: Split, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For up to `count` folds, the rows that train and those held out. Too few groups are no error, but are shared."""
+    if samples.groups is not None and len(np.unique(samples.groups)) < count:
+        samples = replace(samples, groups=None)
+    spans = spans_of(samples)
+    held_out_in = _deal(samples, spans, _choose_units(samples, spans, count)[1], count, seed)
+    rows = []
+    for held_out in (held_out_in == fold for fold in np.unique(held_out_in)):
+        apart = _apart_from(held_out, spans)
+        rows.append((np.flatnonzero(apart if apart.any() else ~held_out), np.flatnonzero(held_out)))
+    return rows
+
+
 def one_fold(data: Dataset, held_out: Split, fewest_units: int) -> Folds:
     """A dataset as it is split. The units are the largest things of which `held_out` has enough."""
     kinds = list(_kinds_of_units(held_out, spans_of(held_out)))

@@ -13,10 +13,11 @@ import numpy as np
 
 from keras_mmfusion import checks
 from keras_mmfusion.data import Dataset, Split
+from keras_mmfusion.data.folds import fold_rows
 from keras_mmfusion.inference.outputs import model_outputs
 from keras_mmfusion.inference.scoring import output_rows
 from keras_mmfusion.layers.inner.stem import raw_streams
-from keras_mmfusion.training.blending import fold_rows, weigh_members
+from keras_mmfusion.training.blending import weigh_members
 from keras_mmfusion.training.objective import check_objective
 from keras_mmfusion.training.recipe import RECIPE_OPTIONS
 from keras_mmfusion.training.run import announcer, train_model
@@ -217,6 +218,5 @@ def _by_folds(trainer: _Trainer, data: Dataset) -> _Trained:
 
 
 def _folds(data: Dataset, seed: int) -> Iterator[Dataset]:
-    for rows in fold_rows(data.train, _FOLDS, seed):
-        rest = np.setdiff1d(np.arange(len(data.train)), rows)
+    for rest, rows in fold_rows(data.train, _FOLDS, seed):
         yield replace(data, train=data.train.select(rest), valid=data.train.select(rows, "valid"))

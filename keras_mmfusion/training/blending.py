@@ -6,7 +6,6 @@ from itertools import product
 import numpy as np
 from keras import ops
 
-from keras_mmfusion.data import Split
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.tasks import known_moments, task_of
 from keras_mmfusion.training.calibration import confidence_factor
@@ -16,18 +15,6 @@ _RARE_CLASSES = 0.75
 _MOST_SAMPLES = 3000
 _STEPS = 10
 _SHARPNESSES = np.geomspace(0.3, 3, 15)[:, None]
-
-
-def fold_rows(split: Split, folds: int, seed: int) -> list[np.ndarray]:
-    """The rows that each fold holds out: whole groups if there are enough, and else a share of every class."""
-    random = np.random.default_rng(seed)
-    names, members = np.unique([0] if split.groups is None else split.groups, return_inverse=True)
-    if len(names) >= folds:
-        fold = random.permutation(len(names))[members] % folds
-    else:
-        classes = split.labels if task_of(split.spec).exclusive else np.zeros(len(split))
-        fold = np.argsort(np.lexsort((random.random(len(split)), classes))) % folds
-    return [np.flatnonzero(fold == index) for index in range(folds)]
 
 
 def weigh_members(spec: Spec, outputs: Mapping[str, np.ndarray], targets: np.ndarray) -> dict[str, tuple[float, float]]:

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from sklearn.ensemble import ExtraTreesRegressor
 
 import keras_mmfusion as mmf
+from keras_mmfusion.data.folds import fold_rows
 from keras_mmfusion.spec import Spec
 from keras_mmfusion.training import auto
-from keras_mmfusion.training.blending import fold_rows, weigh_members
+from keras_mmfusion.training.blending import weigh_members
 from keras_mmfusion.zoo.summary_trees import Forest
 from mmfusion_cli.main import main
 from tests.helpers import WIDTHS, close, normal, toy_data
@@ -123,10 +124,22 @@ def test_members_count_by_their_merit_and_alike_where_there_is_little_evidence()
 def test_folds_hold_out_every_sample_once_and_keep_groups_whole(count, groups, seed):
     inputs, members = {"a": normal(count, 1, 1)}, np.arange(count) % groups
     split = mmf.data.from_arrays(inputs, np.arange(count) % 2, groups=members, split=["train"] * count).train
-    folds = fold_rows(split, 4, seed)
+    rests, folds = zip(*fold_rows(split, 4, seed), strict=True)
+    assert all(sorted([*rest, *rows]) == list(range(count)) for rest, rows in zip(rests, folds, strict=True))
     assert sorted(np.concatenate(folds)) == list(range(count)) and all(map(len, folds))
     if groups >= 4:
         assert sum(len(set(members[rows])) for rows in folds) == len(set(members))
+
+
+@once
+def test_overlapping_windows_are_not_on_both_sides_of_a_fold():
+    signal = normal(400, 1)
+    windows = np.stack([signal[start : start + 20] for start in range(0, 380, 5)])
+    split = mmf.data.from_arrays({"a": windows}, np.arange(76) // 38, split=["train"] * 76).train
+    folds = fold_rows(split, 4, 0)
+    assert len(folds) == 4
+    for rest, rows in folds:
+        assert len(rest) > 38 and not np.intersect1d(windows[rest], windows[rows]).size
 
 
 def test_the_forest_predicts_what_scikit_learns_does():
