@@ -66,7 +66,7 @@ def mosi(text: features.Extractor) -> Dataset:
         inputs[name] = [steps[:length] for steps, length in zip(joined(name), joined(f"{name}_lengths"), strict=True)]
     split = np.repeat(SPLITS, [len(file["label"]) for file in files])
     options = {"split": split, "ids": joined("id"), "text": sentences, "extractors": {"text": text}}
-    return mmf.data.from_arrays(inputs, joined("label"), sentiment=True, **options)
+    return mmf.data.from_arrays(inputs, joined("label"), sentiment=True, class_names=["sentiment"], **options)
 
 
 def _ravdess() -> Dataset:
@@ -88,7 +88,7 @@ def _ravdess() -> Dataset:
     return mmf.data.from_arrays(inputs, labels, groups=groups, split=split, ids=ids, extractors=extractors)
 
 
-def _kept(name: str, make: Callable[[], Dataset]) -> Dataset:
+def kept(name: str, make: Callable[[], Dataset]) -> Dataset:
     if not (KEPT / name).exists():
         make().save(KEPT / name)
     return mmf.data.load(KEPT / name)
@@ -98,8 +98,8 @@ _MAKERS: dict[str, Callable[[], Dataset]] = {
     "watch": lambda: mmf.data.load("watch"),
     "mex": lambda: mmf.data.load(source("mex_mini"), keep_zeros=False, class_names=_EXERCISES),
     "dsads": lambda: mmf.data.load(source("dsads"), class_names=_ACTIVITIES),
-    "mosi": lambda: _kept("mosi", lambda: mosi(features.Text("FacebookAI/roberta-base", layer=8, lowercase=True))),
-    "ravdess": lambda: _kept("ravdess", _ravdess),
+    "mosi": lambda: kept("mosi", lambda: mosi(features.Text("FacebookAI/roberta-base", layer=8, lowercase=True))),
+    "ravdess": lambda: kept("ravdess", _ravdess),
 }
 NAMES = tuple(_MAKERS)
 

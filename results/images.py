@@ -11,8 +11,7 @@ from keras_mmfusion.data import Dataset
 from keras_mmfusion.data.splitting import SPLITS
 from keras_mmfusion.training.run_folder import write_json
 from results import datasets, tables
-from results.records import RECORDS
-from results.run import run_once
+from results.records import RECORDS, run_once
 
 _FRAMES = {"depth": (12, 16, 1), "mat": (32, 16, 1)}
 _EVERY = 3

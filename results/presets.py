@@ -1,8 +1,6 @@
 """Puts the seed that is best on validation into zoo/, and measures it as it is stored."""
 
-import shutil
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,9 @@ import numpy as np
 import keras_mmfusion as mmf
 from keras_mmfusion.data import Dataset, Split
 from keras_mmfusion.training.run_folder import write_json
-from results.records import MAIN, ZOO
+from keras_mmfusion.zoo import FusionModel
+from keras_mmfusion.zoo.presets import write_preset
+from results.records import ZOO
 
 
 def merit(scores: dict[str, float]) -> float:
@@ -34,12 +34,10 @@ def without(split: Split, *names: str) -> Split:
     return replace(split, streams=split.streams | missing, uneven=True)
 
 
-def publish(name: str, data: Dataset, rows: dict[str, list[dict[str, Any]]], work: Path) -> None:
+def publish(name: str, data: Dataset, best: dict[str, tuple[int, FusionModel]]) -> None:
     measured = {}
-    for model_name in MAIN:
-        seed = max(rows[model_name], key=lambda run: merit(run["valid"]))["seed"]
-        for suffix in ("npz", "json"):
-            shutil.copy(work / f"seed-{seed}" / f"{model_name}.{suffix}", ZOO / name)
+    for model_name, (seed, trained) in best.items():
+        write_preset(trained, ZOO / name)
         model = getattr(mmf.zoo, model_name)(weights=ZOO / name)
         measured[model_name] = {
             "seed": seed,

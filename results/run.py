@@ -2,51 +2,21 @@
 
 import argparse
 import json
-import time
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
-from typing import Any
 
-import keras_mmfusion as mmf
-from keras_mmfusion.data import Dataset
-from keras_mmfusion.training.run_folder import write_json
-from keras_mmfusion.zoo.presets import write_preset
-from results import datasets, presets, tables
-from results.records import MAIN, ZOO
-
-
-def train(name: str, data: Dataset, options: dict[str, Any], keep: Path, seed: int) -> dict[str, Any]:
-    model = mmf.train(name, data, seed=seed, verbose=0, **options)
-    write_preset(model, keep / f"seed-{seed}")
-    return {"seed": seed, "valid": mmf.evaluate(model, data.valid)}
-
-
-def run_once(path: Path, job: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    if not path.exists():
-        started = time.process_time()
-        result = job()
-        write_json(path, {**result, "cpu_seconds": round(time.process_time() - started)})
-    return json.loads(path.read_text())
+from results import datasets, presets, suite
+from results.records import ZOO
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("name", choices=datasets.NAMES)
     name = parser.parse_args().name
-    data, work = datasets.load(name), datasets.KEPT / "runs" / name
-    recipe = json.loads((ZOO / name / "recipe.json").read_text())
-    rows = {
-        model: [
-            run_once(
-                work / f"{model} {seed}.json", partial(train, model, data, recipe["options"].get(model, {}), work, seed)
-            )
-            for seed in recipe["seeds"]
-        ]
-        for model in MAIN
-    }
-    presets.publish(name, data, rows, work)
-    tables.write_all()
+    seeds, best = json.loads((ZOO / name / "recipe.json").read_text())["seeds"], {}
+    for row in suite.ROWS[name]:  # the same runs as in the manual's results
+        seed = max(seeds, key=lambda seed: presets.merit(suite.measured(name, row, seed)["valid"]))
+        best[row] = seed, suite.trained(name, row, seed)
+    presets.publish(name, suite.load(name), best)
+    suite.write_records()
 
 
 if __name__ == "__main__":

@@ -27,30 +27,30 @@ from keras_mmfusion import metrics
 from keras_mmfusion.data import Dataset
 from keras_mmfusion.training.calibration import calibrate
 from keras_mmfusion.training.run_folder import write_json
+from keras_mmfusion.zoo import FusionModel
 from results import datasets, known_answers, tables
 from results.records import AEON, MAIN, MERGED, RECORDS, ROOT, SENSORS, SUITE, TREES, UEA, read_records
 
 _WORK = datasets.KEPT / "runs" / "suite"
 _PEER = ROOT / "benchmarks" / ".peer" / "aeon"
 _OURS = ("gramformer", "mfn", "mult", "concatenation", "minirocket", "auto")
-_ROWS = (
+ROWS = (
     dict.fromkeys([*SUITE, "ieee_ppg"], (*_OURS, AEON, TREES))
     | dict.fromkeys(UEA, (*_OURS, AEON, TREES, MERGED))
-    | dict.fromkeys([*SENSORS, "mosi", "ravdess", *known_answers.TASKS], MAIN)
+    | dict.fromkeys(SENSORS, (*MAIN, "auto"))
+    | dict.fromkeys(["mosi", "ravdess", *known_answers.TASKS], MAIN)
 )
 
 
 def folder_of(name: str) -> Path:
-    if name == "watch":
-        return Path(mmf.data.__file__).parent / "builtin" / name
-    return datasets.source({"mex": "mex_mini", "dsads": "dsads"}.get(name, f"suite/{name}"))
+    return datasets.source(f"suite/{name}")
 
 
 def load(name: str) -> Dataset:
     with warnings.catch_warnings(action="ignore"):
         if name in known_answers.TASKS:
             return known_answers.load(name)
-        return datasets.load(name) if name in ("mosi", "ravdess") else mmf.data.load(folder_of(name))
+        return datasets.load(name) if name in datasets.NAMES else mmf.data.load(folder_of(name))
 
 
 def merged(data: Dataset) -> Dataset:
@@ -61,20 +61,28 @@ def merged(data: Dataset) -> Dataset:
     return mmf.data.from_arrays(inputs, np.concatenate([split.labels for split in splits]), split=names)
 
 
-def ours(name: str, row: str, seed: int) -> dict[str, Any]:
-    data = merged(load(name)) if row == MERGED else load(name)
+def data_for(name: str, row: str) -> Dataset:
+    return merged(load(name)) if row == MERGED else load(name)
+
+
+def trained(name: str, row: str, seed: int) -> FusionModel:
+    """It trains only once: a second call loads the run."""
     # Where "auto" keeps its members, so that it need not train those again that it shares with other rows.
-    blend = _WORK / name / f"{'merged' if row == MERGED else 'auto'}-{seed}"
-    model, directory = ("auto", blend) if row in ("auto", MERGED) else (row, blend / "members" / row)
+    blend, data = _WORK / name / f"{'merged' if row == MERGED else 'auto'}-{seed}", data_for(name, row)
+    if row in ("auto", MERGED):
+        return mmf.train("auto", data, seed=seed, directory=blend, verbose=0)
     # A blend's members are not calibrated, so that last step of `train` is taken here.
-    trained = mmf.train(model, data, seed=seed, directory=directory, verbose=0, calibrate=model == "auto")
-    if model != "auto":
-        calibrate(trained, data.valid)
-    record, options = trained.training_record, {"sentiment": True} if name == "mosi" else {}
-    scores = {split: mmf.evaluate(trained, data[split], **options) for split in ("valid", "test") if len(data[split])}
-    seconds = round(sum(epoch["seconds"] for epoch in record["history"]), 1)
-    cost = {"parameters": trained.count_params(), "seconds": seconds, "backend": keras.backend.backend()}
-    return {**scores, **cost, **({"made_of": trained.describe()} if model == "auto" else {})}
+    model = mmf.train(row, data, seed=seed, directory=blend / "members" / row, verbose=0, calibrate=False)
+    calibrate(model, data.valid)
+    return model
+
+
+def ours(name: str, row: str, seed: int) -> dict[str, Any]:
+    data, model = data_for(name, row), trained(name, row, seed)
+    scores = {split: mmf.evaluate(model, data[split]) for split in ("valid", "test") if len(data[split])}
+    seconds = round(sum(epoch["seconds"] for epoch in model.training_record["history"]), 1)
+    cost = {"parameters": model.count_params(), "seconds": seconds, "backend": keras.backend.backend()}
+    return {**scores, **cost, **({"made_of": model.describe()} if row in ("auto", MERGED) else {})}
 
 
 def peer_python() -> Path:
@@ -105,27 +113,39 @@ def theirs(name: str, row: str, seed: int) -> dict[str, Any]:
     return {"test": scores, "seconds": seconds}
 
 
+def measured(name: str, row: str, seed: int) -> dict[str, Any]:
+    if not (path := _WORK / name / f"{row} {seed}.json").exists():
+        started = time.perf_counter()
+        write_json(path, {"seed": seed, **(theirs if row in (AEON, TREES) else ours)(name, row, seed)})
+        print(f"{name}, {row}, seed {seed}: {time.perf_counter() - started:.0f} s", flush=True)
+        if "jax" in sys.modules:
+            sys.modules["jax"].clear_caches()
+        gc.collect()
+    return json.loads(path.read_text())
+
+
+def write_records() -> None:
+    """Each run that was made here replaces the recorded one of its seed."""
+    records = read_records("suite")
+    for name, rows in ROWS.items():
+        for row in rows:
+            if runs := [json.loads(path.read_text()) for path in (_WORK / name).glob(f"{row} [0-9]*.json")]:
+                by_seed = {run["seed"]: run for run in [*records.setdefault(name, {}).get(row, ()), *runs]}
+                records[name][row] = [by_seed[seed] for seed in sorted(by_seed)]
+    write_json(RECORDS / "suite.json", records)
+    tables.write_all()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sets", nargs="*", choices=_ROWS, default=list(_ROWS))
+    parser.add_argument("--sets", nargs="*", choices=ROWS, default=list(ROWS))
     parser.add_argument("--rows", nargs="*", default=[*_OURS, AEON, TREES, MERGED])
     parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
     for seed, name, row in product(arguments.seeds, arguments.sets, arguments.rows):
-        if row in _ROWS[name] and not (path := _WORK / name / f"{row} {seed}.json").exists():
-            started = time.perf_counter()
-            write_json(path, {"seed": seed, **(theirs if row in (AEON, TREES) else ours)(name, row, seed)})
-            print(f"{name}, {row}, seed {seed}: {time.perf_counter() - started:.0f} s", flush=True)
-            if "jax" in sys.modules:
-                sys.modules["jax"].clear_caches()
-            gc.collect()
-    records = read_records("suite")
-    for name, rows in _ROWS.items():
-        for row in rows:
-            if runs := [json.loads(path.read_text()) for path in sorted((_WORK / name).glob(f"{row} [0-9]*.json"))]:
-                records.setdefault(name, {})[row] = runs
-    write_json(RECORDS / "suite.json", records)
-    tables.write_all()
+        if row in ROWS[name]:
+            measured(name, row, seed)
+    write_records()
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def suite(part: str) -> str:
         "confidence": lambda: _by_set(SUITE, _COLUMNS, "ece", "median"),
         "heart": lambda: _by_set(["ieee_ppg"], _COLUMNS, "mae"),
         "uea": lambda: _by_set(UEA, ["auto", MERGED], "accuracy", "mean"),
-        "presets": lambda: _by_set([*SENSORS, "ravdess"], MAIN, "accuracy"),
+        "presets": lambda: _by_set([*SENSORS, "ravdess"], [*MAIN, "auto"], "accuracy"),
         "mosi": lambda: _by_set(["mosi"], MAIN, "mae"),
         "known": lambda: _by_set(list(known_answers.TASKS), MAIN, "accuracy"),
     }[part]()
@@ -79,7 +79,7 @@ def suite(part: str) -> str:
 
 def card(name: str) -> str:
     measured = json.loads((ZOO / name / "measured.json").read_text())
-    presets, metrics = [measured[model] for model in MAIN], _metrics(measured[MAIN[0]])
+    presets, metrics = list(measured.values()), _metrics(measured[MAIN[0]])
     lead = metrics[0]
     rows = [
         ["seed", *(str(preset["seed"]) for preset in presets)],
@@ -93,7 +93,7 @@ def card(name: str) -> str:
     for metric in metrics[:2] if "test_from_recipes" in presets[0] else ():
         cells = (over([preset], "test_from_recipes", metric) for preset in presets)
         rows.append([f"test {_TITLES[metric]} from the sentence alone", *cells])
-    return markdown(["", *MAIN], rows)
+    return markdown(["", *measured], rows)
 
 
 def transfer(_: str) -> str:
@@ -104,9 +104,21 @@ def transfer(_: str) -> str:
     return markdown(["preset and new data", "model", "from scratch", "from the preset"], rows)
 
 
+def published(part: str) -> str:
+    records = read_records("published")
+    if part == "ravdess":
+        runs = records["ravdess"]
+        by_fold = [figure(scores, "accuracy") for scores in zip(*(run["folds"] for run in runs), strict=True)]
+        header = [f"fold {number}" for number in range(len(by_fold))]
+        return markdown([*header, "mean"], [[*by_fold, f"**{over(runs, 'test', 'accuracy')}**"]])
+    columns = ("valid", "mae"), ("test", "mae"), ("test", "acc2_non0"), ("test", "corr")
+    rows = [[row, *(over(runs, *column) for column in columns)] for row, runs in records.items() if row != "ravdess"]
+    return markdown(["", "validation MAE", "test MAE", "test non-0 accuracy", "test corr"], rows)
+
+
 def pages() -> dict[Path, str]:
     """Each page as it should be."""
-    makers = {"suite": suite, "card": card, "transfer": transfer}
+    makers = {"suite": suite, "card": card, "transfer": transfer, "published": published}
 
     def fill(slot: re.Match[str]) -> str:
         start, kind, name, end = slot.groups()

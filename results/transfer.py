@@ -12,12 +12,10 @@ from keras_mmfusion.data import Dataset, Split
 from keras_mmfusion.data.splitting import SPLITS
 from keras_mmfusion.training.run_folder import write_json
 from results import datasets, tables
-from results.records import MAIN, RECORDS, ZOO
-from results.run import run_once
+from results.records import MAIN, RECORDS, ZOO, run_once
 
 _SEEDS = (0, 1, 2)
 _SAMPLES_A_CLASS = 8
-_LIKE_THE_PRESETS = {"movement": True, "spread": True, "balance": True, "strides": "auto"}
 
 
 def watch_as_mex() -> Dataset:
@@ -45,7 +43,7 @@ def train(name: str, data: Dataset, preset: str | None, seed: int) -> dict[str, 
     random = np.random.default_rng(seed)
     few = replace(data, train=few_of(data.train, random), valid=few_of(data.valid, random))
     with warnings.catch_warnings(action="ignore"):
-        weights = {"weights": ZOO / preset} if preset else _LIKE_THE_PRESETS
+        weights = {"weights": ZOO / preset} if preset else {}
         model = mmf.train(name, few, seed=seed, epochs=20, batch_size=8, verbose=0, **weights)
     return {"seed": seed, "pretrained": bool(preset), "test": mmf.evaluate(model, data.test)}
 

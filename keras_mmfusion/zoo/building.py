@@ -109,7 +109,7 @@ def _from_preset[Model: FusionModel](
             f"These weights of {preset_name(cls)!r} serve only the streams {old.streams}, in their units, and the "
             f"outputs {old.class_names or old.num_outputs}. For anything else, leave out `weights`."
         )
-    model = _construct(cls, data, spec, transfer.options_after(preset, spec, cls) | dict(options))
+    model = _construct(cls, data, spec, transfer.options_after(preset, spec, cls, options))
     moved = transfer.copy_weights(preset, model, with_scaling=personal or not dataset)
     personal = personal and not moved.fresh  # an option may have changed a part's shape
     model.transfer = replace(moved, personal=personal) if preset.trained else None

@@ -67,7 +67,7 @@ def _member_class(name: str) -> type[FusionModel]:
 
 
 def list_presets() -> list[str]:
-    """The names that `weights=` takes, for each of `mult`, `mfn` and `gramformer`."""
+    """The names that `weights=` takes, for `mult`, `mfn` and `gramformer`; and all but "mosi" for `auto`."""
     return list(_BUNDLED)
 
 

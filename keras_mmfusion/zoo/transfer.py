@@ -1,7 +1,7 @@
 """Starts a model from a preset: the parts that match are kept, and the rest stays fresh."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,8 @@ from keras_mmfusion.zoo.strides import auto_strides
 _OF_ONE_STREAM = re.compile(r"((?:stem|stream_heads|projection|lstms)/[a-z]+_)(\d+)(.*)")
 # The parts whose untrained variables are statistics of the data, which `adapt` fits.
 _SCALING = ("stem/", "head/", "level_head/")
+# The options by which a model has encoders, or else the plain form.
+_FORM = ("plain", "movement", "spread", "balance", "conv_padding")
 _OF_THE_OUTPUTS = ("head/output", "head/target", "head/log_prior", "stream_heads/output", "level_head/output")
 
 
@@ -65,9 +67,12 @@ def spec_after(old: Spec, new: Spec) -> Spec:
     return replace(new, streams=streams, lengths=lengths, extractors=extractors | new.extractors)
 
 
-def options_after(preset: Preset, spec: Spec, cls: type[FusionModel]) -> dict[str, Any]:
-    """The preset's options, for these streams."""
+def options_after(preset: Preset, spec: Spec, cls: type[FusionModel], stated: Mapping[str, Any]) -> dict[str, Any]:
+    """The preset's options, for these streams; and over them, those that the user states."""
     options, matching = preset.arguments(), matching_streams(preset.spec, spec)
+    asks_for_plain = spec.per_step or any(stated.get(key) not in (None, options.get(key)) for key in _FORM)
+    if asks_for_plain and not options.get("plain", True):
+        options = {key: x for key, x in options.items() if key not in (*_FORM, "augment", "kernel_size", "strides")}
     for key in ("kernel_size", "strides", "width"):
         if isinstance(options.get(key), list):
             old = dict(zip(preset.spec.streams, options[key], strict=True))
@@ -83,7 +88,7 @@ def options_after(preset: Preset, spec: Spec, cls: type[FusionModel]) -> dict[st
             del options[key]
     for key in ("offset_noise", "augment", "rare_classes") if spec.task != preset.spec.task else ():
         options.pop(key, None)  # what suits one task need not suit another
-    return options
+    return options | dict(stated)
 
 
 def _strides(kept: dict[str, int], spec: Spec, plain: bool, cls: type[FusionModel]) -> dict[str, int] | int:

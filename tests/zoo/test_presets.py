@@ -21,7 +21,7 @@ from results.presets import fixed_input, without
 from results.records import MAIN, ROOT, ZOO
 from tests.helpers import WIDTHS, apart, close, normal, python, randomize, small, toy_data
 
-FOLDERS = sorted(path.name for path in ZOO.iterdir() if path.is_dir())
+PRESETS = sorted(ZOO.glob("*/*.npz"))
 once = pytest.mark.one_backend
 
 
@@ -29,9 +29,8 @@ def measured(folder, name):
     return json.loads((ZOO / folder / "measured.json").read_text())[name]
 
 
-@pytest.mark.parametrize("name", MAIN)
-@pytest.mark.parametrize("folder", FOLDERS)
-@pytest.mark.thorough("jax")
+@pytest.mark.parametrize(("folder", "name"), [(path.parent.name, path.stem) for path in PRESETS])
+@once
 def test_a_preset_gives_its_stored_output(folder, name):
     model = getattr(mmf.zoo, name)(weights=folder if folder in mmf.zoo.list_presets() else ZOO / folder)
     assert not model.transfer.fresh
@@ -54,6 +53,15 @@ def test_the_cards_scores_are_the_weights(folder, request):
             assert found["accuracy"] == pytest.approx(scores["accuracy"], abs=one_sample)
 
 
+@pytest.mark.thorough("jax")
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("saved/preset_1/*/*.npz")), ids=lambda x: x.stem)
+def test_a_preset_of_format_1_gives_its_recorded_output(path):
+    model = getattr(mmf.zoo, path.stem)(weights=path.parent)
+    expected = json.loads(path.with_name("outputs.json").read_text())[path.stem]
+    assert not model.transfer.fresh
+    close(model.predict_on_batch(fixed_input(model)), np.array(expected), 2e-4)
+
+
 def test_a_preset_of_format_2_gives_its_recorded_output():
     saved = Path(__file__).parent / "saved"
     inputs = dict(np.load(saved / "format_2" / "inputs.npz"))
@@ -67,7 +75,8 @@ def test_the_pages_show_the_recorded_runs():
 
 @once
 def test_the_presets_are_small():
-    sizes = [sum(path.stat().st_size for path in ZOO.glob(f"{folder}/{name}.*")) for folder in FOLDERS for name in MAIN]
+    sizes = [path.stat().st_size + path.with_suffix(".json").stat().st_size for path in PRESETS]
+    assert len(sizes) == 18
     assert 0 < min(sizes) <= max(sizes) < 3e6
     assert sum(sizes) < 30e6
 
@@ -93,7 +102,7 @@ def test_wrong_weights_are_named(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match=message):
             mmf.zoo.mult(weights=weights)
     with pytest.raises(
-        ValueError, match=re.escape("no weights for lmf. It has them for ['gramformer', 'mfn', 'mult']")
+        ValueError, match=re.escape("no weights for lmf. It has them for ['auto', 'gramformer', 'mfn', 'mult']")
     ):
         mmf.zoo.lmf(weights="watch")
 
@@ -102,7 +111,7 @@ def test_wrong_weights_are_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="checksum"):
         mmf.zoo.mfn(weights=copy)
     assert mmf.zoo.mfn(weights="watch").transfer  # the name, not the folder beside us
-    (copy / "mult.json").write_text((copy / "mult.json").read_text().replace('"version": 1', '"version": 3'))
+    (copy / "mult.json").write_text((copy / "mult.json").read_text().replace('"version": 2', '"version": 3'))
     with pytest.raises(ValueError, match="needs a newer"):
         mmf.zoo.mult(weights="./watch")
 
@@ -162,6 +171,16 @@ def test_new_data_refits_the_scaling_and_matches_streams_and_classes_by_name(sto
     old, new = (named_variables(each)["head/output_kernel"].numpy() for each in (model, other))
     close(new[:, [0, 2]], old[:, [2, 0]], 2e-3)
     assert "outputs" in other.transfer.kept and "outputs" in other.transfer.fresh
+
+
+@once
+@pytest.mark.parametrize("options", [{"task": "sequence_regression", "aligned": True}, {"movement": True}])
+def test_a_preset_with_encoders_starts_a_plain_model(stored, options):
+    model, again = stored
+    with pytest.warns(UserWarning, match="kept: .*to be trained: .*input of words"):
+        other = again(**options)
+    assert other.plain and not model.plain
+    same(model, other, "head/hidden_kernel")
 
 
 @once
