@@ -103,13 +103,16 @@ def _torch(model: FusionModel) -> Runner:
 
 
 def _record(function: Callable[..., Any], tensors: list[Any]) -> Callable[..., Any]:
-    """The function's operations at these shapes, to replay without Python. The weights stay shared."""
+    """The function's operations at these shapes, to replay without Keras. The weights stay shared."""
     import torch
     from torch.fx.experimental.proxy_tensor import make_fx
 
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about constants in the trace, which are meant
-        graph = torch.jit.trace(make_fx(function)(*tensors), tensors, check_trace=False)
+        graph = make_fx(function)(*tensors)
+        if not hasattr(torch.jit, "trace"):  # torch 2.16 has no TorchScript, which replays twice as fast
+            return graph.forward
+        graph = torch.jit.trace(graph, tensors, check_trace=False)
 
     def replay(*tensors: Any) -> Any:
         # TorchScript's optimiser would take seconds, and has nothing to gain here.
