@@ -101,7 +101,7 @@ def _from_preset[Model: FusionModel](
     personal = bool(dataset and preset.trained and personalising.is_same_problem(preset, dataset.train))
     if dataset and personal:
         like = personalising.personal_data(dataset, old)
-        if personal := rigid or personalising.is_too_little(like.train):
+        if personal := rigid or personalising.is_one_persons_few(like.train):
             dataset, spec = like, replace(old, reading=spec.reading)
     spec = transfer.spec_after(old, spec)
     if rigid and not personal and (dataset or spec != old):

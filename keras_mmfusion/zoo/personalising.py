@@ -44,6 +44,11 @@ def is_too_little(split: Split) -> bool:
     return len(split) <= _FEW_SAMPLES or (one_person and not shown_outputs(split).all())
 
 
+def is_one_persons_few(split: Split) -> bool:
+    """A few samples of several people are a small study, from which small steps would learn too little."""
+    return is_too_little(split) and (split.groups is None or len(np.unique(split.groups)) == 1)
+
+
 def reach(split: Split) -> float:
     """How far these samples may move the weights, as a number of updates at the usual learning rate."""
     shown = shown_outputs(split)

@@ -94,6 +94,13 @@ def test_personalising_on_the_watch_does_not_harm_a_new_person():
 
 
 @once
+def test_a_few_samples_of_several_people_are_a_new_study():
+    data = mmf.data.load("watch")
+    rows = np.random.default_rng(0).permutation(len(data.train))[:60]
+    assert not mmf.zoo.mfn(replace(data, train=data.train.select(rows)), weights="watch").transfer.personal
+
+
+@once
 def test_a_saved_preset_has_a_card_that_keeps_the_users_words(tmp_path):
     data = toy_data()
     model = train(data)
