@@ -77,7 +77,7 @@ class Pretrained(Extractor):
 @cache
 def _download(model: str, revision: str | None, name: str) -> Path:
     hub = require("huggingface_hub")
-    constants = import_module("huggingface_hub.constants")
+    constants: Any = import_module("huggingface_hub.constants")
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     try:
         return Path(hub.hf_hub_download(model, name, revision=revision))
