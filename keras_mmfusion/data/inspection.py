@@ -79,6 +79,7 @@ def _balance(
     real = real_anywhere(found.streams, targets.shape[1]) if spec.per_step else None
     for split, own in rows.items():
         values = targets[own].reshape(own.sum(), -1) if real is None else targets[own][real[own]]
+        cells: list[Any]
         if task_of(spec).exclusive:
             cells = np.bincount(values[:, 0], minlength=len(names)).tolist()
         elif not task_of(spec).has_units:
