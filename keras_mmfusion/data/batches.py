@@ -6,7 +6,6 @@ import keras
 import numpy as np
 
 from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_buckets, length_table
-from keras_mmfusion.data.recycling import Recycler
 
 
 class Batches(keras.utils.PyDataset):
@@ -24,7 +23,6 @@ class Batches(keras.utils.PyDataset):
         self.shuffle = shuffle
         self.seed = seed
         self.epoch = 0
-        self._zeros = Recycler(2 * len(split.streams))
         self._lengths = length_table(split.streams, split.spec.aligned)
         self._buckets = length_buckets(self._lengths, batch_size, uses)
         self.shapes = [self._lengths[rows].max(axis=0) for rows in self._buckets]
@@ -40,7 +38,7 @@ class Batches(keras.utils.PyDataset):
         labels = self.split.labels[rows]
         if self.split.spec.per_step:
             labels = np.pad(labels[:, : steps[0]], [(0, 0), (0, max(steps[0] - labels.shape[1], 0)), (0, 0)])
-        inputs = assemble(self.split.streams, rows, steps, self._zeros)
+        inputs = assemble(self.split.streams, rows, steps)
         inputs |= {name: inputs[name].reshape(len(rows), -1, *frame) for name, frame in self.split.spec.frames.items()}
         batch = inputs, labels
         return batch if self.split.weights is None else (*batch, self.split.weights[rows])

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 
 from keras_mmfusion.data.ragged import Ragged
-from keras_mmfusion.data.recycling import Recycler
 from keras_mmfusion.spec import mask_key
 
 MAX_BUCKETS = 6
@@ -90,11 +89,9 @@ def _round_up(steps: np.ndarray) -> np.ndarray:
     return np.maximum(-(-steps // unit) * unit, 8)
 
 
-def assemble(
-    streams: Mapping[str, Ragged], rows: np.ndarray, steps: np.ndarray, zeros: Recycler | None = None
-) -> dict[str, np.ndarray]:
+def assemble(streams: Mapping[str, Ragged], rows: np.ndarray, steps: np.ndarray) -> dict[str, np.ndarray]:
     """A model's input: some samples, each stream padded to its entry of `steps`, with masks."""
     batch = {}
     for (name, stream), count in zip(streams.items(), steps, strict=True):
-        batch[name], batch[mask_key(name)] = stream.padded(rows, count, zeros)
+        batch[name], batch[mask_key(name)] = stream.padded(rows, count)
     return batch

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from keras_mmfusion.data.recycling import Recycler
 from keras_mmfusion.spec import Frame
 
 _RELEASE_AFTER_BYTES = 2**24
@@ -88,10 +87,9 @@ class Ragged:
                         mmap.MADV_WILLNEED, first - first % mmap.PAGESIZE, first % mmap.PAGESIZE + length * step
                     )
 
-    def padded(self, rows: np.ndarray, steps: int, zeros: Recycler | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def padded(self, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """Some samples as float32 [rows, steps, width], padded on the right, and their int32 mask."""
-        shape = (len(rows), steps, self.width)
-        values = zeros(shape) if zeros else np.zeros(shape, "float32")
+        values = np.zeros((len(rows), steps, self.width), "float32")
         mask = np.zeros((len(rows), steps), "int32")
         self._request(rows)
         for row, (sample, real) in enumerate(self.samples(rows)):

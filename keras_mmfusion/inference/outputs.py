@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mmfusion.allocator import keeping_freed_memory
 from keras_mmfusion.data.buckets import assemble, compiles_each_shape, length_table, prediction_batches
 from keras_mmfusion.data.dataset import Split
 from keras_mmfusion.data.frames import pair_by_index
@@ -32,6 +33,7 @@ def output_names(model: FusionModel) -> list[str]:
     return list((model.include_top and model.spec.class_names) or (f"output_{i}" for i in range(count)))
 
 
+@keeping_freed_memory()
 def model_outputs(model: FusionModel, data: Any, batch_size: int, warn: bool = False) -> np.ndarray:
     """With `warn`, it says so if samples are unlike the training data."""
     streams, uneven = read_streams(model, data)

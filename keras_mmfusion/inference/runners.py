@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mmfusion import jax_cpu
 from keras_mmfusion.zoo.encoders.stream_encoders import StreamEncoders
 from keras_mmfusion.zoo.fusion_model import FusionModel
 from keras_mmfusion.zoo.own_model import OwnModel
@@ -20,7 +21,6 @@ Runner = Callable[[dict[str, np.ndarray]], np.ndarray]
 RECORD_AFTER = 25
 _SMALL = 2048
 _MAX_GRAPHS = 32
-_LARGEST_KEPT_BLOCK = 31 * 2**20
 
 
 def runner(model: FusionModel) -> Runner:
@@ -54,11 +54,9 @@ def _has_only_our_code(model: FusionModel) -> bool:
 
 
 def _jax(model: FusionModel) -> Runner:
-    import jax
-
     variables = model.weights
 
-    @jax.jit
+    @jax_cpu.jit
     def run(values: list[Any], batch: dict[str, Any]) -> Any:
         with keras.StatelessScope(state_mapping=list(zip(variables, values, strict=True))):
             return model.call(batch, training=False)
@@ -79,8 +77,6 @@ def _tensorflow(model: FusionModel) -> Runner:
 def _torch(model: FusionModel) -> Runner:
     import torch
 
-    # Once it has freed a block this large, glibc keeps a batch's temporaries instead of paging them in anew each time.
-    np.empty(_LARGEST_KEPT_BLOCK, "uint8")
     calls: Counter[tuple[Any, ...]] = Counter()
     graphs: dict[tuple[Any, ...], Callable[..., Any]] = {}
     # A user's code may branch on its input, which a record would freeze.

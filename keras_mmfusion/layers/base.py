@@ -52,6 +52,12 @@ def glorot(fan_in: int, fan_out: int, gain: float = 1.0) -> Callable[..., Tensor
     return lambda shape, dtype=None: np.asarray(np.random.default_rng(seed).uniform(-limit, limit, shape), dtype)
 
 
+def in_numpy(initializer: Any) -> Any:
+    """On JAX, Keras's "zeros" and "ones" compile for each shape."""
+    fill = {"zeros": np.zeros, "ones": np.ones}.get(initializer) if isinstance(initializer, str) else None
+    return initializer if fill is None else lambda shape, dtype=None: fill(shape, dtype)
+
+
 def check_sequence(layer: keras.Layer, name: str, shape: Shape) -> None:
     if len(shape) != 3 or not isinstance(shape[-1], int):
         raise ValueError(
@@ -71,6 +77,9 @@ class MapLayer(keras.layers.Layer):
         self.kernels: dict[str, keras.Variable] = {}
         self.biases: dict[str, keras.Variable] = {}
         self.seed_generator = keras.random.SeedGenerator()
+
+    def add_weight(self, shape: Any = None, initializer: Any = None, *args: Any, **kwargs: Any) -> keras.Variable:
+        return super().add_weight(shape, in_numpy(initializer), *args, **kwargs)
 
     def add_map(self, name: str, kernel: Shape, bias: Shape, initializer: Any) -> None:
         self.kernels[name] = self.add_weight(shape=kernel, initializer=initializer, name=f"{name}_kernel")

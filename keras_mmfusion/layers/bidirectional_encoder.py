@@ -6,7 +6,7 @@ from typing import Any
 from keras import ops
 
 from keras_mmfusion.layers.base import MapLayer, serializable
-from keras_mmfusion.layers.parallel_lstms import after_each_step, built_lstms
+from keras_mmfusion.layers.parallel_lstms import built_lstms
 from keras_mmfusion.ops.masks import Stream, Tensor
 from keras_mmfusion.ops.packed import normalize
 from keras_mmfusion.ops.timing import pad_together
@@ -30,13 +30,14 @@ class BidirectionalEncoder(MapLayer):
     def final_states(self, streams: Sequence[Stream]) -> list[Tensor]:
         """For each stream, [batch, 4 units]: the lower LSTM's two, and then the upper one's."""
         streams = pad_together(streams)
-        (record,), lower, _ = self.lower.run(both_ways(streams), record=("hidden",))
-        states, between = self.lower.separate(after_each_step(record)), []
+        every_step = self.lower.summarize(both_ways(streams), per_step=True)
+        states, between = self.lower.separate(every_step), []
         for index, (stream, norm) in enumerate(zip(streams, self.read_maps().values(), strict=True)):
             joined = ops.concatenate([states[2 * index], ops.flip(states[2 * index + 1], 1)], axis=-1)
             normed = ops.reshape(normalize(ops.reshape(joined, (-1, joined.shape[2]))), ops.shape(joined))
             between.append(Stream(normed * norm.kernel + norm.bias, stream.mask))
-        lower, upper = self.lower.separate(lower), self.upper.separate(self.upper.summarize(both_ways(between)))
+        lower = self.lower.separate(every_step[:, -1])
+        upper = self.upper.separate(self.upper.summarize(both_ways(between)))
         return [ops.concatenate([*lower[at : at + 2], *upper[at : at + 2]], axis=-1) for at in range(0, len(lower), 2)]
 
 

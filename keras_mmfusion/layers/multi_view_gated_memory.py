@@ -7,6 +7,7 @@ from keras import ops
 from keras_mmfusion import checks
 from keras_mmfusion.layers.base import MapLayer, Maps, Shape, dense, glorot, serializable
 from keras_mmfusion.ops.dropout import keep_mask
+from keras_mmfusion.ops.finite import finite_or
 from keras_mmfusion.ops.loops import scan
 from keras_mmfusion.ops.masks import Tensor
 from keras_mmfusion.ops.notes import StepAxis, note
@@ -93,7 +94,7 @@ class MultiViewGatedMemory(MapLayer):
     def call(self, inputs: Tensor, states: Any, training: bool | None = False) -> tuple[Tensor, list[Tensor]]:
         maps, (memory,) = self.read_maps(), keras.tree.flatten(states)
         # The RNN discards a masked step's result, but NaN in that step would still reach the gradients.
-        inputs = ops.where(ops.abs(inputs) < float("inf"), inputs, ops.zeros((), inputs.dtype))
+        inputs = finite_or(inputs, ops.zeros((), inputs.dtype))
         seed = self._step_seed(inputs, memory) if training and self.dropout else None
         memory = self._step(maps, self._from_memory(), memory, *self._before_memory(inputs, maps, seed))
         return memory, [memory]

@@ -74,11 +74,11 @@ class ParallelLSTMs(MapLayer):
         """
         state = state or self.initial_state(ops.shape(streams[0].values)[0])
         projected = [
-            dense(stream.values, Affine(*map(self._widened, weights)))
+            dense(ops.transpose(stream.values, (1, 0, 2)), Affine(*map(self._widened, weights)))
             for stream, weights in zip(streams, self.read_maps().values(), strict=True)
         ]
         recurrent = ops.stack([self._widened(self._padded(self.read(k), 0)) for k in self.recurrent_kernels])
-        inputs = {"gates": ops.transpose(ops.stack(projected), (2, 0, 1, 3))}
+        inputs = {"gates": ops.stack(projected, axis=1)}
         if any(stream.mask is not None for stream in streams):
             inputs["real"] = self._flags([full_mask(stream) for stream in streams])
         if restarts is not None:

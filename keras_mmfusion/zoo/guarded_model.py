@@ -8,6 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mmfusion import jax_cpu
+from keras_mmfusion.allocator import keeping_freed_memory
 from keras_mmfusion.data.batches import Batches
 from keras_mmfusion.data.dataset import Dataset, Split
 from keras_mmfusion.data.provenance import remembered
@@ -21,6 +23,10 @@ class GuardedModel(keras.Model):
     padding_is_data: bool
     training_record: dict[str, Any] | None
     front: StreamEncoders | None
+
+    def __init__(self, **kwargs: Any) -> None:
+        jax_cpu.compute_in_calling_thread()
+        super().__init__(**kwargs)
 
     @property
     def provenance(self) -> dict[str, Any] | None:
@@ -89,10 +95,14 @@ class GuardedModel(keras.Model):
         """Raises if training on batches of this shape cannot fit."""
         raise NotImplementedError
 
+    def plan_batch(self, batch_size: int, lengths: Mapping[str, int]) -> None:
+        """Hears of a shape of batch that `fit` will bring."""
+        self.check_memory(batch_size, lengths)
+
     def check_batches(self, batches: Batches) -> None:
         for shape in reversed(batches.shapes):
             lengths = dict(zip(batches.split.streams, shape.tolist(), strict=True))
-            self.check_memory(min(batches.batch_size, len(batches.split)), lengths)
+            self.plan_batch(min(batches.batch_size, len(batches.split)), lengths)
 
     def _check(self, x: Any, y: Any = None, labels: bool = True) -> None:
         """Other kinds of data, such as generators, are checked by `call` when they are traced."""
@@ -128,6 +138,18 @@ class GuardedModel(keras.Model):
                     variable.assign(value)
             raise
 
+    def _make_function(self, step: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keras's hook, which compiles the steps of `fit`, `evaluate` and `predict`."""
+        usual = self.jit_compile and not self.run_eagerly and self.steps_per_execution == 1
+        if (
+            not (usual and jax_cpu.is_jax_on_cpu())
+            or keras.distribution.distribution()
+            or keras.config.is_nnx_enabled()
+        ):
+            return super()._make_function(step, *args, **kwargs)
+        compiled = jax_cpu.jit(step, donate_argnums=0)
+        return lambda state, batches: compiled(state, next(batches))
+
     def fit(self, x: Any = None, y: Any = None, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
         self._check(x, y)
         validation = kwargs.get("validation_data")
@@ -136,13 +158,13 @@ class GuardedModel(keras.Model):
             self.check_batches(x)
         elif isinstance(x, Mapping):
             rows = min(batch_size or 32, len(next(iter(x.values()))))
-            self.check_memory(rows, {name: x[name].shape[1] for name in self.spec.streams})
+            self.plan_batch(rows, {name: x[name].shape[1] for name in self.spec.streams})
         if self.front:
             self.front.prepare_training()
         for batches in (x, validation):
             if isinstance(batches, Batches):
                 self.remember(batches.split)
-        with self._keeping_weights():
+        with self._keeping_weights(), keeping_freed_memory(trim=True):
             return super().fit(x, y, batch_size, *args, **kwargs)
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:

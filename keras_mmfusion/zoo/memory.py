@@ -1,33 +1,53 @@
 """Refuses training that cannot fit in memory, and says what would."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import keras
 import psutil
 
+from keras_mmfusion.jax_cpu import compute_in_calling_thread
+
 _BYTES_PER_NUMBER = 4
 # With its gradient, Adam's moments and temporaries, and the copies that are averaged, kept as the best and written out.
 BYTES_PER_WEIGHT = 12 * _BYTES_PER_NUMBER
+_CPU_PART = 640 * 2**20
+_TENSORFLOW_GPU_PART = 4 * 2**30
 # A container's limit, under cgroups 2 and 1. The first says "max" where there is none.
 _LIMIT_FILES = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
-def device_memory() -> int:
-    """The bytes of the GPU where the backend reports them, and otherwise those of the machine or its container."""
+def _gpu_memory() -> int | None:
+    """Where the backend has a GPU and reports its bytes."""
     backend = keras.backend.backend()
     if backend == "torch":
         import torch
 
-        if torch.cuda.is_available():
-            return torch.cuda.mem_get_info()[1]
-    elif backend == "jax":
+        return torch.cuda.get_device_properties().total_memory if torch.cuda.is_available() else None
+    if backend == "jax":
         import jax
 
-        if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-            return limit
+        compute_in_calling_thread()  # asking for the devices starts JAX
+        return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return None
+
+
+def device_memory() -> int:
+    """The bytes of the GPU where the backend reports them, and otherwise those of the machine or its container."""
     limits = [path.read_text().strip() for path in _LIMIT_FILES if path.is_file()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+    return _gpu_memory() or min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+@cache
+def numbers_at_once() -> int:
+    """The activations beyond which a batch is better taken in parts. A GPU is fast only when it has much to do."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        if tf.config.get_visible_devices("GPU"):
+            return _TENSORFLOW_GPU_PART // _BYTES_PER_NUMBER
+    return ((_gpu_memory() or 0) // 2 or _CPU_PART) // _BYTES_PER_NUMBER
 
 
 def check_fits(

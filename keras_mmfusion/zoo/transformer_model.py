@@ -6,10 +6,10 @@ from keras_mmfusion import checks
 from keras_mmfusion.layers.attention_base import check_heads
 from keras_mmfusion.layers.crossmodal_transformer import CrossmodalTransformer
 from keras_mmfusion.spec import Spec
-from keras_mmfusion.zoo.fusion_model import FusionModel
+from keras_mmfusion.zoo.long_stream_model import LongStreamModel
 
 
-class TransformerModel(FusionModel):
+class TransformerModel(LongStreamModel):
     """Holds the sizes and dropout rates of a model's stacks.
 
     Args:

@@ -70,13 +70,3 @@ def test_predict_on_shuffled_batches_keeps_the_order_of_the_labels():
     split = numbered([(3, 2)] * 12)
     model = small("mfn", {"a": 1, "b": 1})
     close(model.predict(split.batches(4), verbose=0), mmf.predict(model, split))
-
-
-def test_a_large_batch_is_untouched_while_a_view_or_tensor_of_it_lives():
-    samples = [np.full((300 - row, 256), row + 1) for row in range(6)]
-    batches = mmf.data.from_arrays({"a": samples}, np.zeros(6), split=["test"] * 6).test.batches(1)
-    held = [batches[0][0]["a"][0, :5], keras.ops.convert_to_tensor(batches[1][0]["a"])[0, :5]]
-    for row in range(2, 6):
-        assert batches[row][0]["a"].sum() == samples[row].sum()
-    for row, kept in enumerate(held):
-        close(kept, samples[row][:5])

@@ -109,6 +109,8 @@ def test_training_that_cannot_fit_is_refused_with_settings_that_do(monkeypatch):
     monkeypatch.setattr(memory, "device_memory", lambda: 8 * 2**30)
     inputs = {key: np.zeros((32, 3000, width), "float32") for key, width in WIDTHS.items()}
     model = small("mult")
+    model.plan_batch(32, dict.fromkeys(WIDTHS, 3000))  # in parts, it fits
+    model.compile("adam", "mse")
     with pytest.raises(ValueError, match=r"needs about \d+ GiB.*strides=\{'words': 8,.*batch_size=1 with"):
         model.fit(inputs, np.zeros(32))
     small("mult", strides=8).check_memory(32, dict.fromkeys(WIDTHS, 3000))

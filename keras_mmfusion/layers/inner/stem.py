@@ -11,6 +11,7 @@ from keras import ops
 from keras_mmfusion.layers.base import MapLayer
 from keras_mmfusion.layers.inner.frame_encoder import FrameEncoder
 from keras_mmfusion.layers.inner.temporal_encoder import FEW_FEATURES, Summary, TemporalEncoder
+from keras_mmfusion.ops.finite import finite_or, standardized
 from keras_mmfusion.ops.masks import Stream, Tensor, full_mask, gather_steps, masked, ranks, real_first, reorder, union
 from keras_mmfusion.ops.temporal import count_of, extent_of, real_steps, zoom
 from keras_mmfusion.ops.timing import pool, spread_in_runs, windows, with_movement
@@ -262,16 +263,16 @@ class Stem(MapLayer):
     def _finite(self, index: int, values: Tensor, training: bool | None) -> Tensor:
         """Standardised, unless the stream's encoder scales it. A frame becomes its features."""
         values, mean, scale = ops.cast(values, "float32"), self.means[index].value, self.scales[index].value
-        # Unlike `isfinite`, a comparison exports to every runtime. It is false for NaN too.
-        values = ops.where(ops.abs(values) < float("inf"), values, mean)
+        images = self.frame_encoder(index)
+        is_raw = self.encoder(index) and not images
+        values = finite_or(values, mean) if is_raw else standardized(values, mean, scale)
         if training and self.offset_noise and not self._is_learned(index):
             shape = (ops.shape(values)[0], 1, values.shape[2])
             offset = keras.random.normal(shape, 0, self.offset_noise, "float32", self.seed_generator)
-            values = values - scale * self.fitted.value * offset
-        if images := self.frame_encoder(index):
-            values = (values - mean) / scale
+            values = values - self.fitted.value * (offset * scale if is_raw else offset)
+        if images:
             return images.encode(images.shifted(values) if training and self.augment else values)
-        return values if self.encoder(index) else (values - mean) / scale
+        return values
 
     def _kept_streams(self, streams: list[Stream]) -> Tensor:
         """Boolean [streams, batch, 1]. Streams are hidden at random, but never all that a sample has."""

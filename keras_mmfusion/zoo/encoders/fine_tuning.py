@@ -16,6 +16,7 @@ from keras_mmfusion.zoo.encoders.encoder import Encoder
 from keras_mmfusion.zoo.encoders.optimizer import FineTuningAdam, in_encoder
 from keras_mmfusion.zoo.encoders.signature import Signature
 from keras_mmfusion.zoo.encoders.stream_encoders import check_encoders
+from keras_mmfusion.zoo.fused_adam import FusedAdam
 from keras_mmfusion.zoo.registry import Recipe
 
 ENCODER_RATE = 3e-5
@@ -40,7 +41,7 @@ def adam(learning_rate: float, has_encoders: bool, encoder_rate: Any, **options:
     if not has_encoders:
         if encoder_rate is not None:
             raise ValueError("`encoder_learning_rate` has an effect only with `encoders`.")
-        return keras.optimizers.Adam(learning_rate, **options)
+        return FusedAdam(learning_rate, **options)
     encoder, lora = (float(encoder_rate or usual) / learning_rate for usual in (ENCODER_RATE, LORA_RATE))
     return FineTuningAdam(learning_rate, encoder_share=encoder, lora_share=lora, **options)
 
