@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import inputs, mmsa
 from benchmarks.inputs import MFN_WIDTHS, MULT_WIDTHS, Arrays
-from benchmarks.measure import Job, measure
+from benchmarks.measure import Job, measure, spread
 from benchmarks.run import duration
 
 ARTIFACTS = {"TF Serving": "serving", "TFLite": "model.tflite", "ONNX": "model.onnx"}
@@ -80,9 +80,9 @@ def print_latency(case: str) -> None:
         results = measure({"peer": job("peer_calls"), **jobs}, repeats=7)
     peer = results["peer"].seconds
     cells = [f"**{peer / results[key].seconds:.1f}x**, {duration(results[key].seconds)}" for key in ARTIFACTS]
-    spread = f"{max(result.spread for result in results.values()):.0%}"
+    widest = f"{max(spread(result.times) for result in results.values()):.0%}"
     steps = "/".join(map(str, CASES[case].steps))
-    print(f"| {' | '.join([f'{case}, {steps} steps', duration(peer), *cells, spread])} |", flush=True)
+    print(f"| {' | '.join([f'{case}, {steps} steps', duration(peer), *cells, widest])} |", flush=True)
 
 
 def print_export_time(backend: str) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.measure import Job, measure
+from benchmarks.measure import Job, measure, spread
 from benchmarks.run import duration
 
 TEXT, WHISPER, WAV2VEC2 = "google-bert/bert-base-uncased", "openai/whisper-base", "facebook/wav2vec2-base-960h"
@@ -111,8 +111,8 @@ def main() -> None:
             results = measure(jobs, arguments.repeats)
             cells = {side: f"{duration(x.seconds)}, {x.peak_bytes / 2**30:.1f} GiB" for side, x in results.items()}
             gain = f"**{results['peer'].seconds / results['ours'].seconds:.1f}x**, " if "peer" in results else ""
-            spread = max(result.spread for result in results.values())
-            print(f"| {TITLES[row]} | {cells.get('peer', '')} | {gain}{cells['ours']} | {spread:.0%} |", flush=True)
+            widest = max(spread(result.times) for result in results.values())
+            print(f"| {TITLES[row]} | {cells.get('peer', '')} | {gain}{cells['ours']} | {widest:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,15 +2,17 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,18 @@ class Job:
 
 
 class Result(NamedTuple):
-    seconds: float  # the median
-    spread: float  # (slowest - fastest) / median
+    times: np.ndarray  # the seconds of each round
     peak_bytes: int
+
+    @property
+    def seconds(self) -> float:
+        return float(np.median(self.times))
+
+
+def spread(values: np.ndarray) -> float:
+    """The width of the middle half, over the median."""
+    low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
+    return float((high - low) / middle)
 
 
 class _Worker:
@@ -63,27 +74,24 @@ class _Worker:
         return json.loads(reply)
 
 
-def measure(jobs: dict[str, Job], repeats: int, start: str = "warm") -> dict[str, Result]:
+def measure(jobs: dict[str, Job], repeats: int, start: str = "warm", warm_ups: int = 1) -> dict[str, Result]:
     """Runs each engine's job: "peer..." or a backend's name.
 
-    `start` is "warm" to time after one untimed run, "cold" to time the first run of a new process, or "process"
+    `start` is "warm" to time after untimed runs, "cold" to time the first run of a new process, or "process"
     to count its start and imports too.
     """
     samples: dict[str, list[tuple[float, int]]] = {engine: [] for engine in jobs}
     with ExitStack() as stack:
-        workers = {}
-        for engine, job in jobs.items() if start == "warm" else ():
-            workers[engine] = _Worker(engine, job, stack)
-            workers[engine].repeat()
+        workers = {engine: _Worker(engine, job, stack) for engine, job in jobs.items() if start == "warm"}
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda worker: [worker.repeat() for _ in range(warm_ups)], workers.values()))
         for _ in range(repeats):
             for engine, job in jobs.items():
                 samples[engine].append(workers[engine].repeat() if workers else _once(engine, job, start))
-    results = {}
-    for engine, found in samples.items():
-        times = [seconds * jobs[engine].scale for seconds, _ in found]
-        median = statistics.median(times)
-        results[engine] = Result(median, (max(times) - min(times)) / median, max(peak for _, peak in found))
-    return results
+    return {
+        engine: Result(np.array(found)[:, 0] * jobs[engine].scale, max(peak for _, peak in found))
+        for engine, found in samples.items()
+    }
 
 
 def _once(engine: str, job: Job, start: str) -> tuple[float, int]:

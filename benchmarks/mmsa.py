@@ -54,13 +54,13 @@ def _build(name: str, changes: dict[str, Any] | None = None, **arguments: Any) -
     return _load(f"models.singleTask.{name}")(SimpleNamespace(**{**_USUAL, **arguments, **(changes or {})}))
 
 
-def mult(kernel: int = 1, causal: bool = False, **changes: Any) -> Any:
+def mult(kernel: int = 1, causal: bool = False, width: int = 30, num_heads: int = 5, **changes: Any) -> Any:
     return _build(
         "MULT",
         changes,
         use_bert=False,
         feature_dims=tuple(MULT_WIDTHS.values()),
-        dst_feature_dim_nheads=(30, 5),
+        dst_feature_dim_nheads=(width, num_heads),
         nlevels=5,
         attn_mask=causal,
         embed_dropout=0.25,

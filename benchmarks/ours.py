@@ -33,7 +33,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 def build(name: str, data: Any = None, **options: Any) -> mmf.zoo.FusionModel:
     data = data or inputs.widths_for(name)
-    return getattr(mmf.zoo, name)(data, **PLAIN, **OPTIONS[name], **options)
+    return getattr(mmf.zoo, name)(data, **PLAIN, **OPTIONS[name] | options)
 
 
 def mosi(aligned: bool) -> mmf.data.Dataset:
@@ -74,13 +74,12 @@ def whole_run(epochs: int) -> Callable[[], Any]:
     return lambda: build("mult", data).fit(train, validation_data=valid, epochs=epochs, verbose=0)
 
 
-def volumes(head_width: int, count: int) -> Callable[[], Any]:
-    width = 4 * head_width
-    query, *sources = entries = [keras.Input((200, width)) for _ in range(3)]
+def volumes(batch: int, steps: int, count: int, width: int = 64) -> Callable[[], Any]:
+    query, *sources = entries = [keras.Input((steps, width)) for _ in range(3)]
     model = keras.Model(entries, mmf.layers.VolumetricAttention(num_heads=4)(query, sources))
     model.compile(keras.optimizers.Adam(global_clipnorm=0.8), "mean_absolute_error")
-    arrays = list(inputs.dense(dict.fromkeys("qab", width), 8 * count, 200)[0].values())
-    return lambda: model.fit(arrays, arrays[0], batch_size=8, verbose=0)
+    arrays = list(inputs.dense(dict.fromkeys("qab", width), batch * count, steps)[0].values())
+    return lambda: model.fit(arrays, arrays[0], batch_size=batch, verbose=0)
 
 
 def with_streams(model: str, streams: int) -> mmf.zoo.FusionModel:

@@ -60,9 +60,9 @@ def _inference(model: torch.nn.Module, batches: Iterable[Batch]) -> Callable[[],
     return torch.inference_mode()(lambda: [_forward(model, arrays).cpu().numpy() for arrays, _ in batches])
 
 
-def step(model: str, batch: int, steps: int, count: int) -> Callable[[], None]:
+def step(model: str, batch: int, steps: int, count: int, **sizes: int) -> Callable[[], None]:
     with_losses = {"self_mm": lambda: mmsa.self_mm(batch * count, DEVICE), "misa": mmsa.misa}
-    built, loss = with_losses[model]() if model in with_losses else (MODELS[model](), None)
+    built, loss = with_losses[model]() if model in with_losses else (MODELS[model](**sizes), None)
     return _training(built, _batches(*inputs.for_model(model, batch * count, steps), batch), loss)
 
 
@@ -101,7 +101,6 @@ def whole_run(epochs: int) -> Callable[[], None]:
     return run
 
 
-def volumes(head_width: int, count: int) -> Callable[[], None]:
-    width = 4 * head_width
-    arrays, _ = inputs.dense(dict.fromkeys("qab", width), 8 * count, 200)
-    return _training(DirectVolumetricAttention(width, heads=4), _batches(arrays, arrays["q"], 8))
+def volumes(batch: int, steps: int, count: int, width: int = 64) -> Callable[[], None]:
+    arrays, _ = inputs.dense(dict.fromkeys("qab", width), batch * count, steps)
+    return _training(DirectVolumetricAttention(width, heads=4), _batches(arrays, arrays["q"], batch))

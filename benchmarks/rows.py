@@ -1,6 +1,6 @@
 """The rows of the benchmark."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchmarks.inputs import MULT_BATCH
@@ -16,7 +16,8 @@ class Row:
     title: str
     ours: Job
     peers: dict[str, Job] = field(default_factory=dict)
-    repeats: int = 5
+    repeats: int = 7
+    warm_ups: int = 1
     start: str = "warm"
     needs_mosi: bool = False
 
@@ -42,8 +43,10 @@ def _padded(aligned: bool, count: int) -> Job:
 _MULT: dict[str, Any] = {"model": "mult", "batch": MULT_BATCH, "steps": 50}
 
 ROWS = {
-    "mult_step": _same("MulT training step", "step", 10, **_MULT),
-    "mult_inference": _same("MulT inference, batch 24", "inference", 8, **_MULT),
+    "mult_step": _same("MulT training step", "step", 6, **_MULT),
+    "mult_wide_step": _same("MulT step, width 40", "step", 6, **_MULT | {"steps": 36, "width": 40, "num_heads": 8}),
+    # After 25 calls, torch replays a recorded graph.
+    "mult_inference": replace(_same("MulT inference, batch 24", "inference", 7, **_MULT), warm_ups=4),
     "aligned": _mosi("MulT epoch, aligned MOSI", Job("epoch", {"aligned": True}), {"": _padded(True, 6)}, repeats=3),
     "unaligned": _mosi(
         "MulT epoch, unaligned MOSI",
@@ -58,19 +61,19 @@ ROWS = {
         repeats=1,
         start="process",
     ),
-    "mfn_step": _same("MFN training step", "step", 100, model="mfn", batch=32, steps=20),
-    "ef_lstm_step": _same("EF-LSTM training step", "step", 20, model="ef_lstm", batch=32, steps=50),
-    "tfn_step": _same("TFN training step", "step", 10, model="tfn", batch=32, steps=50),
-    "lmf_step": _same("LMF training step", "step", 50, model="lmf", batch=32, steps=50),
-    "graph_mfn_step": _same("Graph-MFN training step", "step", 20, model="graph_mfn", batch=32, steps=50),
+    "mfn_step": _same("MFN training step", "step", 30, model="mfn", batch=32, steps=20),
+    "ef_lstm_step": _same("EF-LSTM training step", "step", 10, model="ef_lstm", batch=32, steps=50),
+    "tfn_step": _same("TFN training step", "step", 6, model="tfn", batch=32, steps=50),
+    "lmf_step": _same("LMF training step", "step", 25, model="lmf", batch=32, steps=50),
+    "graph_mfn_step": _same("Graph-MFN training step", "step", 5, model="graph_mfn", batch=32, steps=50),
     # The peer's MCTN loops over the batch in place of the steps, so only equal sizes are equal work.
-    "mctn_step": _same("MCTN training step", "step", 15, model="mctn", batch=32, steps=32),
+    "mctn_step": _same("MCTN training step", "step", 6, model="mctn", batch=32, steps=32),
     "self_mm_step": _same("Self-MM training step", "step", 40, model="self_mm", batch=32, steps=50),
     "misa_step": _same("MISA training step", "step", 15, model="misa", batch=16, steps=50),
-    "tetfn_step": _alone("TETFN training step", 10, model="tetfn", batch=32, steps=50),
-    "mmml_step": _alone("MMML training step", 10, model="mmml", batch=32, steps=50),
-    "volumes": _same("Volumetric attention step, head width 16", "volumes", 12, head_width=16),
-    "volumes_wide": _same("Volumetric attention step, head width 64", "volumes", 4, head_width=64),
+    "tetfn_step": _alone("TETFN training step", 5, model="tetfn", batch=32, steps=50),
+    "mmml_step": _alone("MMML training step", 3, model="mmml", batch=32, steps=50),
+    "volumes_short": _same("Volumetric attention step, 50 steps", "volumes", 20, batch=32, steps=50),
+    "volumes": _same("Volumetric attention step, 200 steps", "volumes", 6, batch=8, steps=200),
     "mult_latency": _same("MulT latency", "inference", 30, model="mult", batch=1, steps=50),
     "mfn_latency": _same("MFN latency", "inference", 60, model="mfn", batch=1, steps=20),
     "gramformer_latency": _same("GRAMformer latency", "inference", 60, model="gramformer", batch=1, steps=50),

@@ -9,8 +9,10 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import mmsa
-from benchmarks.measure import Result, measure
+from benchmarks.measure import Result, measure, spread
 from benchmarks.rows import ROWS, Row
 
 BACKENDS = [name for name in ("jax", "tensorflow", "torch") if find_spec(name)]
@@ -24,17 +26,18 @@ def duration(seconds: float) -> str:
 
 
 def cell(result: Result, peer: Result | None = None) -> str:
-    ratio = f"**{peer.seconds / result.seconds:.1f}x**, " if peer else ""
+    ratio = f"**{np.median(peer.times / result.times):.1f}x**, " if peer else ""
     return f"{ratio}{duration(result.seconds)}, {result.peak_bytes / 2**30:.1f} GiB"
 
 
 def print_row(row: Row, backends: list[str]) -> None:
     peers = {f"peer: {title}": job for title, job in row.peers.items()}
-    results = measure({**peers, **dict.fromkeys(backends, row.ours)}, row.repeats, row.start)
-    spread = f"{max(result.spread for result in results.values()):.0%}" if row.repeats > 1 else "one run"
+    results = measure({**peers, **dict.fromkeys(backends, row.ours)}, row.repeats, row.start, row.warm_ups)
     for title in row.peers or [row.title]:
         peer = results.get(f"peer: {title}")
-        cells = [title, cell(peer) if peer else "", *(cell(results[name], peer) for name in backends), spread]
+        widest = max(spread((peer.times if peer else 1) / results[name].times) for name in backends)
+        cells = [title, cell(peer) if peer else "", *(cell(results[name], peer) for name in backends)]
+        cells.append(f"{widest:.0%}" if row.repeats > 1 else "one run")
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -2,13 +2,22 @@
 
 import importlib
 import json
+import os
 import resource
 import sys
 import time
 
 
+def hide_other_backends() -> None:
+    """As where only one is installed. Keras would import TensorFlow on every backend."""
+    if os.environ["KERAS_BACKEND"] != "tensorflow":
+        sys.modules.update(dict.fromkeys(["tensorflow"]))
+
+
 def main() -> None:
     side, function, arguments = sys.argv[1:]
+    if side in ("ours", "peer"):
+        hide_other_backends()
     replies, sys.stdout = sys.stdout, sys.stderr
     run = getattr(importlib.import_module(f"benchmarks.{side}"), function)(**json.loads(arguments))
     for _ in sys.stdin:

@@ -160,7 +160,7 @@ class Tuner(keras_tuner.Tuner):
 
     def settings(self, trial: Trial) -> tuple[str, dict[str, Any]]:
         name, options = self.hypermodel.declared_settings(trial.hyperparameters)
-        # Hyperband's longer trials start afresh: a cosine that has ended cannot be continued.
+        # Hyperband's longer trials start afresh: a schedule that has ended cannot be continued.
         if "tuner/epochs" in trial.hyperparameters:
             options["epochs"] = trial.hyperparameters["tuner/epochs"]
         return name, options
