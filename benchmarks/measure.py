@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,8 +82,8 @@ def measure(jobs: dict[str, Job], repeats: int, start: str = "warm", warm_ups: i
     samples: dict[str, list[tuple[float, int]]] = {engine: [] for engine in jobs}
     with ExitStack() as stack:
         workers = {engine: _Worker(engine, job, stack) for engine, job in jobs.items() if start == "warm"}
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda worker: [worker.repeat() for _ in range(warm_ups)], workers.values()))
+        for worker in [*workers.values()] * warm_ups:
+            worker.repeat()
         for _ in range(repeats):
             for engine, job in jobs.items():
                 samples[engine].append(workers[engine].repeat() if workers else _once(engine, job, start))

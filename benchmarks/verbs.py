@@ -1,5 +1,6 @@
 """Times the verbs on made-up sensors, and on ten times as much: python -m benchmarks.verbs"""
 
+import sys
 import tempfile
 import time
 import warnings
@@ -64,6 +65,7 @@ def main() -> None:
                 start = time.perf_counter()
                 job()
                 times.setdefault(title, []).append(time.perf_counter() - start)
+                print(f"{samples} samples, {title}: {duration(times[title][-1])}", file=sys.stderr)
     print(f"| work | {SIZES[0]:,} samples | {SIZES[1]:,} samples |\n|---|---|---|")
     for title, found in times.items():
         print(f"| {title} | {' | '.join(map(duration, found))} |")

@@ -1,58 +1,50 @@
-"""Fine-tunes RoBERTa on MOSI, in GRAMformer and on the text alone, and writes fine_tune_mosi.json beside this file.
+"""Fine-tunes six blocks of RoBERTa-large on MOSI: python -m results.fine_tune_mosi
 
-    pip install ".[hub,torch]"
-    MMFUSION_SHARED=FOLDER KERAS_BACKEND=torch python -m results.fine_tune_mosi
-
-Runs are kept in results/.runs, so the same command resumes.
+The blocks below them are frozen, so their features are extracted once. It needs the extra `hub`.
 """
 
-import argparse
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import keras_mmfusion as mmf
-from keras_mmfusion.features import Tokens
-from keras_mmfusion.training.run_folder import as_json, write_json
-from results.datasets import mosi
 
-ENCODER = "FacebookAI/roberta-base"
-MODELS = ("gramformer", "single_stream")
-# No stream is missing in this set, and a hidden transcript would teach the encoder nothing.
-OPTIONS = {"stream_dropout": 0.0}
-HERE = Path(__file__).parent
+# isort: split
+import keras
+
+from keras_mmfusion.training.run_folder import write_json
+from results import datasets, tables
+from results.records import RECORDS, run_once
+
+ENCODER = "FacebookAI/roberta-large"
+FROZEN, TRAINED = 12, 6
+_SEEDS = (0, 1, 2)
 
 
-def backbone() -> Any:
+@cache
+def upper_blocks() -> keras.Model:
     import keras_hub
 
-    model = keras_hub.models.Backbone.from_preset(f"hf://{ENCODER}", dtype="mixed_bfloat16")
-    model.token_embedding.trainable = False  # a third of the weights, few of which this set would touch
-    return model
+    backbone = keras_hub.models.Backbone.from_preset(f"hf://{ENCODER}")
+    x = values = keras.Input((None, backbone.hidden_dim), name="values")
+    mask = keras.Input((None,), dtype="int32", name="padding_mask")
+    for block in backbone.transformer_layers[FROZEN : FROZEN + TRAINED]:
+        x = block(x, padding_mask=mask)
+    return keras.Model({"values": values, "padding_mask": mask}, x)
+
+
+def fine_tune(seed: int) -> dict[str, Any]:
+    # The transcripts are in capitals.
+    data = datasets.kept("mosi_lower", lambda: datasets.mosi(mmf.features.Text(ENCODER, layer=FROZEN, lowercase=True)))
+    # No stream is missing in this set, and a hidden transcript would teach the encoder nothing.
+    trained = mmf.train("gramformer", data, encoders={"text": upper_blocks()}, stream_dropout=0.0, seed=seed)
+    return {"seed": seed, **{split: mmf.evaluate(trained, data[split]) for split in ("valid", "test")}}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--validation-only", action="store_true", help="leave the test split alone; write no record")
-    arguments = parser.parse_args()
-    splits = ("valid",) if arguments.validation_only else ("valid", "test")
-    data = mosi(Tokens(ENCODER, lowercase=True))  # the transcripts are in capitals
-    encoders, runs = {"text": backbone()}, []
-    for seed in range(arguments.seeds):
-        for name in MODELS:
-            folder = HERE / ".runs" / "fine_tune_mosi" / f"{name}-{seed}"
-            model = mmf.train(name, data, encoders=encoders, seed=seed, directory=folder, **OPTIONS)
-            scores = {split: mmf.evaluate(model, data[split]) for split in splits}
-            print(name, seed, scores, flush=True)
-            record = model.training_record or {}
-            history = {"best_epoch": record["best_epoch"], "val_loss": [x["val_loss"] for x in record["history"]]}
-            runs.append({"model": name, "seed": seed, **history, **scores})
-    if not arguments.validation_only:
-        kept = {key: record["settings"][key] for key in ("encoders", "epochs", "batch_size", "learning_rate")}
-        rate = round(kept["learning_rate"] * record["settings"]["encoder_share"], 10)
-        settings = {"encoder": ENCODER, **kept, "encoder_learning_rate": rate, **OPTIONS}
-        origin = {key: record[key] for key in ("data_hash", "versions")}
-        write_json(HERE / "fine_tune_mosi.json", as_json({"settings": settings, **origin, "runs": runs}))
+    kept = datasets.KEPT / "runs" / "fine_tune_mosi"
+    runs = [run_once(kept / f"gramformer {seed}.json", partial(fine_tune, seed)) for seed in _SEEDS]
+    write_json(RECORDS / "fine_tune_mosi.json", {"gramformer": runs})
+    tables.write_all()
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def on_mosi(model: str, data: Any, seed: int) -> dict[str, Any]:
     return {"seed": seed, **{split: mmf.evaluate(trained, data()[split]) for split in ("valid", "test")}}
 
 
-def on_ravdess(seed: int) -> dict[str, Any]:
+def on_ravdess(model: str, seed: int) -> dict[str, Any]:
     """The test score is the mean of the five folds', as in the paper. Some of the other actors validate."""
     with (datasets.source("ravdess") / "labels.csv").open(newline="") as file:
         fold_of = {Path(row["file"]).stem: row["fold"] for row in csv.DictReader(file)}
@@ -55,21 +55,25 @@ def on_ravdess(seed: int) -> dict[str, Any]:
     for fold in np.unique(folds):
         rest = with_validation(clips.select(np.flatnonzero(folds != fold)), seed)
         part = replace(rest, test=clips.select(np.flatnonzero(folds == fold), "test"))
-        scores.append(mmf.evaluate(mmf.train("gramformer", part, seed=seed, verbose=0), part.test)["accuracy"])
+        scores.append(mmf.evaluate(mmf.train(model, part, seed=seed, verbose=0), part.test)["accuracy"])
     return {"seed": seed, "folds": scores, "test": {"accuracy": float(np.mean(scores))}}
 
 
+JOBS = {
+    "text alone": partial(on_mosi, "single_stream", large),
+    "gramformer": partial(on_mosi, "gramformer", large),
+    "gramformer with context": partial(on_mosi, "gramformer", with_context),
+    "ravdess": partial(on_ravdess, "gramformer"),
+    "ravdess auto": partial(on_ravdess, "auto"),
+}
+
+
+def result(row: str, seed: int) -> dict[str, Any]:
+    return run_once(datasets.KEPT / "runs" / "published" / f"{row} {seed}.json", partial(JOBS[row], seed))
+
+
 def main() -> None:
-    jobs = {
-        "text alone": partial(on_mosi, "single_stream", large),
-        "gramformer": partial(on_mosi, "gramformer", large),
-        "gramformer with context": partial(on_mosi, "gramformer", with_context),
-        "ravdess": on_ravdess,
-    }
-    kept = datasets.KEPT / "runs" / "published"
-    rows = {
-        row: [run_once(kept / f"{row} {seed}.json", partial(job, seed)) for seed in _SEEDS] for row, job in jobs.items()
-    }
+    rows = {row: [result(row, seed) for seed in _SEEDS] for row in JOBS}
     write_json(RECORDS / "published.json", rows)
     tables.write_all()
 

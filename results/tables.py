@@ -104,16 +104,24 @@ def transfer(_: str) -> str:
     return markdown(["preset and new data", "model", "from scratch", "from the preset"], rows)
 
 
-def published(part: str) -> str:
-    records = read_records("published")
-    if part == "ravdess":
-        runs = records["ravdess"]
-        by_fold = [figure(scores, "accuracy") for scores in zip(*(run["folds"] for run in runs), strict=True)]
-        header = [f"fold {number}" for number in range(len(by_fold))]
-        return markdown([*header, "mean"], [[*by_fold, f"**{over(runs, 'test', 'accuracy')}**"]])
+def _on_mosi(records: dict[str, Runs]) -> str:
     columns = ("valid", "mae"), ("test", "mae"), ("test", "acc2_non0"), ("test", "corr")
-    rows = [[row, *(over(runs, *column) for column in columns)] for row, runs in records.items() if row != "ravdess"]
-    return markdown(["", "validation MAE", "test MAE", "test non-0 accuracy", "test corr"], rows)
+    rows = [[row, *(over(runs, *column) for column in columns), str(len(runs))] for row, runs in records.items()]
+    return markdown(["", "validation MAE", "test MAE", "test non-0 accuracy", "test corr", "seeds"], rows)
+
+
+def published(part: str) -> str:
+    if part == "fine_tuned":
+        return _on_mosi(read_records("fine_tune_mosi"))
+    records = read_records("published")
+    by_folds = {"`gramformer`": records.pop("ravdess"), "`auto`": records.pop("ravdess auto")}
+    if part == "mosi":
+        return _on_mosi(records)
+    rows = []
+    for row, runs in by_folds.items():
+        folds = [figure(scores, "accuracy") for scores in zip(*(run["folds"] for run in runs), strict=True)]
+        rows.append([row, *folds, f"**{over(runs, 'test', 'accuracy')}**"])
+    return markdown(["", *(f"fold {number}" for number in range(len(folds))), "mean"], rows)
 
 
 def pages() -> dict[Path, str]:

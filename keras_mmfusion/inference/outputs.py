@@ -33,7 +33,6 @@ def output_names(model: FusionModel) -> list[str]:
     return list((model.include_top and model.spec.class_names) or (f"output_{i}" for i in range(count)))
 
 
-@keeping_freed_memory()
 def model_outputs(model: FusionModel, data: Any, batch_size: int, warn: bool = False) -> np.ndarray:
     """With `warn`, it says so if samples are unlike the training data."""
     streams, uneven = read_streams(model, data)
@@ -49,15 +48,16 @@ def model_outputs(model: FusionModel, data: Any, batch_size: int, warn: bool = F
     if model.spec.per_step:
         shape.insert(1, data.labels.shape[1] if isinstance(data, Split) and data.spec.per_step else lengths.max())
     results = np.zeros(shape, "float32")
-    for rows, filled, steps in prediction_batches(lengths, batch_size, rounded):
-        batch = assemble(streams, filled, steps)
-        if not uneven and not rounded:
-            batch = {name: batch[name] for name in streams}
-        outputs = run(batch)[: len(rows)]
-        if model.spec.per_step:
-            results[rows, : outputs.shape[1]] = outputs[:, : shape[1]]
-        else:
-            results[rows] = outputs
+    with keeping_freed_memory():
+        for rows, filled, steps in prediction_batches(lengths, batch_size, rounded):
+            batch = assemble(streams, filled, steps)
+            if not uneven and not rounded:
+                batch = {name: batch[name] for name in streams}
+            outputs = run(batch)[: len(rows)]
+            if model.spec.per_step:
+                results[rows, : outputs.shape[1]] = outputs[:, : shape[1]]
+            else:
+                results[rows] = outputs
     return results
 
 
