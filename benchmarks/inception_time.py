@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=USUAL_EPOCHS, help="with fewer, the peer's time is scaled up")
     arguments = parser.parse_args()
     python = suite.peer_python()
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "tensorflow"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "tensorflow-cpu"], check=True)
     for name in arguments.sets:
         command = [python, "-c", _PEER, suite.folder_of(name).resolve(), str(arguments.epochs)]
         printed = subprocess.run(command, cwd=ROOT / "results", check=True, stdout=subprocess.PIPE, text=True).stdout
