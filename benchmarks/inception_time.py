@@ -1,6 +1,7 @@
 """Default training against one network of aeon's InceptionTime: python -m benchmarks.inception_time"""
 
 import argparse
+import os
 import subprocess
 import time
 
@@ -13,7 +14,9 @@ USUAL_EPOCHS = 1500
 _PEER = """
 import sys, time, keras, numpy as np
 from aeon.classification.deep_learning import IndividualInceptionClassifier
+from aeon.networks import base
 from suite_peers import stacked
+base._check_python_version = lambda version: True  # aeon 1.7 predates TensorFlow's builds for Python 3.14
 train, test = (dict(np.load(f"{sys.argv[1]}/{split}.npz")) for split in ("train", "test"))
 ends = [time.perf_counter()]
 clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: ends.append(time.perf_counter()))
@@ -34,7 +37,8 @@ def main() -> None:
     subprocess.run([python, "-m", "pip", "install", "--quiet", "tensorflow-cpu"], check=True)
     for name in arguments.sets:
         command = [python, "-c", _PEER, suite.folder_of(name).resolve(), str(arguments.epochs)]
-        printed = subprocess.run(command, cwd=ROOT / "results", check=True, stdout=subprocess.PIPE, text=True).stdout
+        where = {"cwd": ROOT / "results", "env": os.environ | {"KERAS_BACKEND": "tensorflow"}}
+        printed = subprocess.run(command, **where, check=True, stdout=subprocess.PIPE, text=True).stdout
         first, rest, accuracy = map(float, printed.split()[-3:])
         theirs, data = first + rest * (USUAL_EPOCHS - 1) / (arguments.epochs - 1), suite.load(name)
         start = time.perf_counter()
