@@ -44,7 +44,8 @@ def main() -> None:
         start = time.perf_counter()
         score = mmf.evaluate(mmf.train(arguments.model, data, verbose=0), data.test)["accuracy"]
         ours = time.perf_counter() - start
-        print(f"| `{name}` | {theirs:.0f} s, {accuracy:.1%} | **{theirs / ours:.0f}x**, {ours:.0f} s, {score:.1%} |")
+        final = f"{accuracy:.1%}" if arguments.epochs == USUAL_EPOCHS else ""
+        print(f"| `{name}` | {theirs:.0f} s | {final} | **{theirs / ours:.0f}x**, {ours:.0f} s | {score:.1%} |")
 
 
 if __name__ == "__main__":
