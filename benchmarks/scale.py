@@ -19,7 +19,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +36,11 @@ def write(folder: Path, count: int) -> float:
 
     random = np.random.default_rng(0)
     inputs = {name: random.standard_normal((_DISTINCT, *shape), "float32") for name, shape in SHAPES.items()}
-    few = mmf.data.from_arrays(inputs, random.uniform(-3, 3, _DISTINCT), split=["train"] * _DISTINCT)
-    parts = np.split(np.arange(count), [round(0.71 * count), round(0.79 * count)])
-    splits = [replace(few.train.select(ids % _DISTINCT), ids=ids) for ids in parts]
-    return _timed(lambda: mmf.data.Dataset(few.spec, *splits).save(folder))[0]
+    # Copies, since a saved folder would store the steps of repeated samples only once.
+    copies = {name: x[np.arange(count) % _DISTINCT] for name, x in inputs.items()}
+    split = np.array(["train", "valid", "test"])[np.digitize(np.arange(count) / count, [0.71, 0.79])]
+    data = mmf.data.from_arrays(copies, random.uniform(-3, 3, count), split=split)
+    return _timed(lambda: data.save(folder))[0]
 
 
 def train(folder: Path, name: str, steps: int | None) -> dict[str, float]:
