@@ -59,8 +59,8 @@ class Ragged:
             read += steps.nbytes + 2**16
             if read > _RELEASE_AFTER_BYTES:
                 read = 0
-                self._release()
-        self._release()
+                self.release()
+        self.release()
 
     def _mapping(self) -> mmap.mmap | None:
         """The read-only file behind `values`, on a system that takes advice about it."""
@@ -71,7 +71,7 @@ class Ragged:
             else None
         )
 
-    def _release(self) -> None:
+    def release(self) -> None:
         """Takes a mapped file's pages out of this process. The system may still cache them."""
         if mapping := self._mapping():
             mapping.madvise(mmap.MADV_DONTNEED)

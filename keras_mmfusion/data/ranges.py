@@ -11,7 +11,7 @@ from keras_mmfusion.data.ragged import Ragged
 Ranges = dict[str, dict[str, list[list[float]]]]
 _MOST_FEATURES = 32
 _MOST_SAMPLES = 2048
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 512
 # Where a sample is read, as shares of its length: evenly, but in step with no rhythm.
 _PLACES = (np.arange(64) + np.arange(64) * 0.618 % 1) / 64
 _FEWEST_STEPS = 6
@@ -70,6 +70,7 @@ def _statistics(stream: Ragged) -> dict[str, np.ndarray]:
         steps = stream.starts[has] + offsets[:, has]
         picked = columns if stream.columns is None else stream.columns[columns]
         values[:, :, has] = stream.values[steps, picked[:, None, None]]
+        stream.release()
         if stream.real is not None:
             values[:, :, has] += np.where(stream.real[steps], 0, np.nan)
     finite = np.isfinite(values)
