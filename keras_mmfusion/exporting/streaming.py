@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_mmfusion.data.reading import Reading
 from keras_mmfusion.exporting.interface import Arrays, Call, Interface
+from keras_mmfusion.ops.finite import finite_or
 from keras_mmfusion.ops.loops import looping_with, python_loop
 from keras_mmfusion.ops.masks import Stream, Tensor, gather_steps, masked, reorder, step_numbers, union
 from keras_mmfusion.spec import mask_key
@@ -142,7 +143,7 @@ class CumulativeStepper:
 def _entry(model: FusionModel, index: int, inputs: Mapping[str, Tensor]) -> Tensor:
     """One stream's new step and its mask, [batch, 1, width + 1]: finite, and zero where the step is not real."""
     name = list(model.spec.streams)[index]
-    values = ops.where(ops.abs(inputs[name]) < float("inf"), inputs[name], model.stem.means[index].value)
+    values = finite_or(inputs[name], model.stem.means[index].value)
     entry = ops.expand_dims(ops.pad(values, [[0, 0], [0, 1]], constant_values=1.0), 1)
     return masked(entry, ops.expand_dims(inputs[mask_key(name)], 1)).values
 

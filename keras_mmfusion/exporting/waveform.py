@@ -11,6 +11,7 @@ from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.exporting.interface import Arrays
 from keras_mmfusion.features.log_mel import FFT, FLOOR, HOP, OWN_RATE, TAPER, WINDOW, LogMel
 from keras_mmfusion.layers.base import matmul
+from keras_mmfusion.ops.finite import finite_or
 from keras_mmfusion.ops.masks import Stream, Tensor, gather_steps, masked, real_first, step_numbers
 from keras_mmfusion.spec import mask_key
 
@@ -22,7 +23,7 @@ _ROWS = FFT // _COLUMNS
 
 def log_mel_inputs(extractor: LogMel, name: str, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """One stream's features and their mask, as operations of the graph. A non-finite sample counts as silence."""
-    sound, mask = masked(ops.where(ops.abs(inputs[name]) < float("inf"), inputs[name], 0.0), inputs.get(mask_key(name)))
+    sound, mask = masked(finite_or(inputs[name], 0.0), inputs.get(mask_key(name)))
     if mask is None:
         count = ops.full((1, 1), sound.shape[1], "int32")
     else:

@@ -14,9 +14,6 @@ from keras_mmfusion.ops.masks import Tensor
 class FusedAdam(keras.optimizers.Adam):
     """Keras's Adam, with the same steps and state. On torch, which fuses nothing by itself, it calls a fused kernel."""
 
-    def __init__(self, learning_rate: Any = 1e-3, **kwargs: Any) -> None:
-        super().__init__(learning_rate, **kwargs)
-
     def add_variable(self, shape: Any, initializer: Any = "zeros", *args: Any, **kwargs: Any) -> keras.Variable:
         return super().add_variable(shape, in_numpy(initializer), *args, **kwargs)
 

@@ -1,6 +1,7 @@
 """The base of the models whose memory grows with the square of the length. They train on a heavy batch in parts."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -44,13 +45,18 @@ class LongStreamModel(FusionModel):
         own_loss = self.compiled and self.loss == task_of(self.spec).loss
         return own_loss and not self.front and is_built_in(type(self)) and not keras.distribution.distribution()
 
+    @cached_property
+    def _parabola(self) -> tuple[float, ...]:
+        """A row's activations by the streams' length, from the highest power down."""
+        sizes = [self.activations([length] * len(self.spec.streams)) for length in _PROBES]
+        return tuple(np.polyfit(_PROBES, sizes, 2).tolist())
+
     def _most_rows(self, lengths: Mapping[str, Tensor]) -> Tensor:
         """By a parabola in the streams' mean length, since on TensorFlow the lengths may be tensors."""
         steps = [lengths[name] for name in self.spec.streams]
         arrays = any(map(ops.is_tensor, steps))
         steps = [ops.cast(length, "float32") for length in steps] if arrays else steps
         mean = sum(length / stride for length, stride in zip(steps, self.strides, strict=True)) / len(steps)
-        sizes = [self.activations([length] * len(steps)) for length in _PROBES]
-        a, b, c = np.polyfit(_PROBES, sizes, 2).tolist()
+        a, b, c = self._parabola
         rows = memory.numbers_at_once() / ((a * mean + b) * mean + c)
         return ops.cast(rows, "int32") if arrays else int(rows)

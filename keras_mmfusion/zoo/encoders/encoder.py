@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_mmfusion.data.ragged import Ragged
 from keras_mmfusion.layers.base import MapLayer
+from keras_mmfusion.ops.finite import finite_or
 from keras_mmfusion.ops.masks import (
     Stream,
     Tensor,
@@ -121,7 +122,7 @@ class Encoder(MapLayer):
 
     def encode(self, values: Tensor, mask: Tensor | None, training: bool | None) -> Stream:
         values = ops.cast(values, "float32")
-        stream = masked(ops.where(ops.abs(values) < float("inf"), values, self.mean.value), mask)
+        stream = masked(finite_or(values, self.mean.value), mask)
         if limit := self.signature.limit:  # `check` refuses longer samples, but cannot see those of a generator
             stream = masked(stream.values, full_mask(stream) & (ranks(full_mask(stream)) <= limit))
         training = bool(training and self.model.trainable_weights)  # a frozen model has no dropout
